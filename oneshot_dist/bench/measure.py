@@ -1,0 +1,78 @@
+"""Times a step, in a process of its own so that its peak memory is its own."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+
+from oneshot_dist.errors import OneShotError
+
+StepMaker = Callable[[torch.device], Callable[[], object]]
+
+
+class Measurement(NamedTuple):
+    seconds: float  # the median step
+    peak_bytes: int
+
+
+def pick_device(choice: str) -> torch.device:
+    allowed = ("auto", "cpu", "cuda") if torch.cuda.is_available() else ("auto", "cpu")
+    if choice not in allowed:
+        raise OneShotError(f"--device {choice}: this machine offers {', '.join(allowed)}")
+    return torch.device(allowed[-1] if choice == "auto" else choice)
+
+
+def describe(device: torch.device) -> str:
+    return (
+        torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    )
+
+
+def measure_apart(make_step: StepMaker, device: torch.device, steps: int) -> Measurement | None:
+    """None if it does not fit in the GPU's memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        try:
+            return process.submit(_measure, make_step, device, steps).result()
+        except torch.OutOfMemoryError:
+            return None
+
+
+def side_by_side(ours: Measurement | None, baseline: Measurement | None) -> dict[str, Any]:
+    def gib(each: Measurement | None) -> float | None:
+        return round(each.peak_bytes / 2**30, 2) if each else None
+
+    if not ours:
+        raise OneShotError("this size does not fit in the GPU's memory")
+    return {
+        "unit": "milliseconds a step",
+        "ours": round(1000 * ours.seconds, 2),
+        "baseline": round(1000 * baseline.seconds, 2) if baseline else None,
+        "ratio": round(baseline.seconds / ours.seconds, 2) if baseline else None,
+        "ours_gib": gib(ours),
+        "baseline_gib": gib(baseline),
+    }
+
+
+def _measure(make_step: StepMaker, device: torch.device, steps: int) -> Measurement:
+    on_gpu, before = device.type == "cuda", psutil.Process().memory_info().rss
+    torch.manual_seed(0)
+    step, warm_up, times = make_step(device), 5 if on_gpu else 1, []
+    for _ in range(warm_up + steps):
+        started = time.perf_counter()
+        step()
+        if on_gpu:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - started)
+    peak = torch.cuda.max_memory_allocated() if on_gpu else _peak_resident_bytes() - before
+    return Measurement(statistics.median(times[warm_up:]), peak)
+
+
+def _peak_resident_bytes() -> int:
+    # Not getrusage, whose peak is inherited from the parent.
+    with open("/proc/self/status") as status:
+        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))

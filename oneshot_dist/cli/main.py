@@ -1,0 +1,137 @@
+"""The `oneshot` command. Everything heavy is imported late, so that help is instant."""
+
+from typing import Annotated, Any
+
+import typer
+
+from oneshot_dist.cli import bench
+from oneshot_dist.cli.output import AsJson, Summary, answer, show_evaluation, show_values
+
+app = typer.Typer(
+    help="Learn to name people, some from a single photo, and tag archives with them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(bench.app, name="bench")
+
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the job; repeatable.")
+]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="What train wrote.")]
+ShardsPath = Annotated[str, typer.Argument(metavar="SHARDS", help="What ingest wrote.")]
+
+
+def _out(what: str) -> Any:
+    return typer.Option(metavar="PATH", help=f"Where {what}: a local path or an s3:// URL.")
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where its files go.")] = "demo-output",
+    as_json: AsJson = False,
+) -> None:
+    """Run every stage on drawn faces, with no download and no GPU."""
+
+    def work() -> Summary:
+        from oneshot_dist.demo.tour import run_demo
+
+        return run_demo(out)
+
+    def show(summary: Summary) -> None:
+        show_evaluation(summary["evaluate"])
+        show_values({name: summary[name] for name in ("tags", "contact_sheet")})
+
+    answer(work, as_json, show)
+
+
+@app.command()
+def ingest(
+    source: Annotated[str, typer.Argument(help="A folder with a folder per person, or a path,person CSV.")],
+    out: Annotated[str, _out("the shards go")],
+    detector: Annotated[
+        str | None, typer.Option(help="yunet (default), a YuNet file, or none for crops.")
+    ] = None,
+    face: Annotated[
+        str | None, typer.Option(help="The labelled face: dominant (default) or central.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(help="Side of the crops in pixels (default 112).")] = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn labelled photos into aligned WebDataset shards."""
+    _run(assignments, as_json, job="ingest", source=source, out=out, detector=detector, face=face, size=size)
+
+
+@app.command()
+def train(
+    shards: ShardsPath,
+    out: Annotated[str, _out("the model goes")],
+    embedder: Annotated[
+        str | None, typer.Option(help="sface or an ONNX file, instead of training one.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="Default: one for each GPU, or one on the CPU.")] = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train both classifiers, and set the threshold for naming."""
+    _run(assignments, as_json, job="train", shards=shards, out=out, embedder=embedder, workers=workers)
+
+
+@app.command()
+def evaluate(
+    model: ModelPath, shards: ShardsPath, assignments: Assignments = None, as_json: AsJson = False
+) -> None:
+    """Measure a model on ingested test photos."""
+    _run(assignments, as_json, job="evaluate", model=model, shards=shards)
+
+
+@app.command()
+def tag(
+    model: ModelPath,
+    corpus: Annotated[str, typer.Argument(help="A folder or S3 prefix of photos.")],
+    out: Annotated[str, _out("the results go")],
+    detector: Annotated[str | None, typer.Option(help="As for ingest. Default: the model's own.")] = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find and name the faces in a corpus. Files that are already done are left alone."""
+    _run(assignments, as_json, job="tag", model=model, corpus=corpus, out=out, detector=detector)
+
+
+@app.command()
+def export(
+    results: Annotated[str, typer.Argument(help="What tag wrote.")],
+    out: Annotated[str, _out("the file goes")],
+    form: Annotated[str | None, typer.Option("--format", help="csv or jsonl. Default: by extension.")] = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the tags table, a row for each face."""
+    _run(assignments, as_json, job="export", results=results, out=out, format=form)
+
+
+@app.command()
+def run(
+    file: Annotated[str, typer.Argument(metavar="JOB.yaml", help="A job spec.")],
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the job that a YAML file describes."""
+    _run(assignments, as_json, file)
+
+
+def _run(assignments: list[str] | None, as_json: bool, file: str | None = None, **flags: Any) -> None:
+    def work() -> Summary:
+        from oneshot_dist.jobs.load import build_spec, read_job_file
+        from oneshot_dist.jobs.run import run_job
+
+        values = (
+            read_job_file(file)
+            if file
+            else {name: value for name, value in flags.items() if value is not None}
+        )
+        return run_job(build_spec(values, assignments or (), file or flags["job"]))
+
+    answer(work, as_json, lambda summary: (show_evaluation if "mlr" in summary else show_values)(summary))

@@ -1,0 +1,77 @@
+"""Prints a command's summary, or its error."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import typer
+
+from oneshot_dist.errors import OneShotError
+
+Summary = dict[str, Any]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+
+
+def answer(work: Callable[[], Summary], as_json: bool, show: Callable[[Summary], None] | None = None) -> None:
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # libraries print, and stdout is for the summary
+            summary = work()
+    except Exception as error:
+        if not _is_actionable(error):
+            raise
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+    if as_json:
+        typer.echo(json.dumps(summary))
+    else:
+        (show or show_values)(summary)
+
+
+def _is_actionable(error: Exception) -> bool:
+    """Ours, the system's, or the S3 client's about credentials and connections."""
+    return isinstance(error, OneShotError | OSError) or type(error).__module__.startswith("botocore")
+
+
+def show_values(summary: Summary) -> None:
+    lines = dict(_lines(summary, ""))
+    width = max(map(len, lines))
+    for name, text in lines.items():
+        typer.echo(f"{name:<{width}}  {text}")
+
+
+def _lines(values: Summary, prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        name = prefix + key.replace("_", " ")
+        if isinstance(value, dict):
+            yield from _lines(value, f"{name}: ")
+        elif isinstance(value, float):
+            yield name, f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        elif value is not None:
+            yield name, f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def show_evaluation(summary: Summary) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    figures = ("Photos", "Top-1", "Coverage\nat 99%", "Coverage\nat 99.9%")
+    table = Table("Classifier", "People", *(Column(title, justify="right") for title in figures))
+    for classifier, title in (("mlr", "MLR"), ("ntuple", "n-tuple")):
+        for group in ("base", "low_shot"):
+            photos, *shares = summary[classifier][group].values()
+            table.add_row(title, group.replace("_", "-"), f"{photos:,}", *map(_percent, shares))
+    Console().print(table)
+    naming = summary["naming"]
+    typer.echo(
+        f"Of {summary['known']:,} photos of known people and {summary['strangers']:,} of strangers, "
+        f"{naming['named']:,} were named: precision {_percent(naming['precision'])}, "
+        f"recall {_percent(naming['recall'])}.\n"
+        f"Best recall at 99% precision, in hindsight: MLR {_percent(summary['mlr']['recall_at_99'])}, "
+        f"n-tuple {_percent(summary['ntuple']['recall_at_99'])}."
+    )
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"

@@ -1,0 +1,1 @@
+"""Labelled photos to aligned WebDataset shards."""

@@ -1,0 +1,40 @@
+"""The Ray Data worker of ingest: one shard's photos in, that shard out."""
+
+import cv2
+import pyarrow as pa
+
+from oneshot_dist.errors import BadImageError
+from oneshot_dist.ingest.labelled_face import labelled_face
+from oneshot_dist.runtime import Seat
+from oneshot_dist.spec import IngestSpec
+from oneshot_dist.storage import Location
+from oneshot_dist.store.shards import ShardWriter
+from oneshot_dist.vision.decode import decode_photo, encode_crop
+from oneshot_dist.vision.finder import FaceFinder
+from oneshot_dist.vision.photos import read_photo_file
+
+
+class Cropper:
+    def __init__(self, seat: Seat, root: Location, spec: IngestSpec, detector: bytes | None) -> None:
+        cv2.setNumThreads(1)
+        self._root, self._rule = root, spec.face
+        self._finder = FaceFinder(detector, spec.size)
+
+    def __call__(self, work: pa.Table) -> pa.Table:
+        """Each row of `work` is a shard's number and its photos."""
+        for shard in work.to_pylist():
+            writer = ShardWriter()
+            for photo in shard["photos"]:
+                sample = photo["key"], photo["label"], photo["path"]
+                try:
+                    writer.add(*sample, self._crop(photo["path"], photo["size"]))
+                except BadImageError as error:
+                    writer.skip(*sample, error.status, error.detail)
+            writer.finish(self._root, shard["number"])
+        return work.select(["number"])
+
+    def _crop(self, path: str, size: int) -> bytes:
+        photo = decode_photo(read_photo_file(path, size))
+        faces = self._finder.find(photo)
+        face = labelled_face(faces.boxes, photo.shape[1], photo.shape[0], self._rule)
+        return encode_crop(self._finder.crop(photo, faces.landmarks[face]))

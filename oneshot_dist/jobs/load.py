@@ -1,0 +1,90 @@
+"""Builds a spec: defaults, then a YAML file, then flags and `--set key=value`."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.spec import JobSpec
+from oneshot_dist.storage import Location
+
+SPECS = {kind.model_fields["job"].default: kind for kind in get_args(JobSpec)}
+_MAX_FILE_BYTES = 1 << 20
+_NO_VALUE = ("", "null", "~")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text for the spec to type, so a folder called `no` or `010` keeps its name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_job_file(path: str) -> dict[str, Any]:
+    location = Location.of(path)
+    if not location.is_file():
+        raise OneShotError(f"{location}: no such file")
+    if location.entry().size > _MAX_FILE_BYTES:
+        raise OneShotError(f"{location}: larger than 1 MiB, so not a job spec")
+    try:
+        values = yaml.load(location.read(), _TextLoader)
+    except yaml.YAMLError as error:
+        raise OneShotError(f"{location}: not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise OneShotError(f"{location}: expected `key: value` lines, starting with `job:`")
+    return values
+
+
+def build_spec(values: dict[str, Any], assignments: Iterable[str] = (), source: str = "settings") -> JobSpec:
+    flat = dict(_flatten(values))
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise OneShotError(f"--set {assignment}: expected key=value")
+        flat[key.strip()] = value
+    kind = SPECS.get(str(flat.get("job")))
+    if kind is None:
+        raise OneShotError(f"{source}: `job` must be one of {', '.join(SPECS)}")
+    known = list(setting_names(kind))
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        if key not in known:
+            if value in _NO_VALUE and any(name.startswith(f"{key}.") for name in known):
+                continue  # a section whose lines are all commented out
+            raise OneShotError(f"{source}: unknown setting {key}; did you mean {_nearest(key, known)}?")
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = None if value in _NO_VALUE else value
+    try:
+        return kind.model_validate(nested)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise OneShotError(f"{source}: {'; '.join(faults)}") from None
+
+
+def setting_names(kind: type[BaseModel]) -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from (f"{name}.{inner}" for inner in setting_names(type(field.default)))
+        else:
+            yield name
+
+
+def _flatten(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield key, value
+
+
+def _nearest(key: str, known: list[str]) -> str:
+    in_a_section = [name for name in known if name.endswith(f".{key}")]
+    return " or ".join(in_a_section or difflib.get_close_matches(key, known, n=1, cutoff=0))

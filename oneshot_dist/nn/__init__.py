@@ -1,0 +1,1 @@
+"""Backbones, losses and the class-sharded head. Tensors in, tensors out."""

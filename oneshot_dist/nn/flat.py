@@ -1,0 +1,58 @@
+"""A backbone as one flat parameter.
+
+DeepSpeed's hooks cost more for each parameter than a ResNet's layers do, and it cannot take
+channels-last weights. So it is handed one vector, which the forward pass views as the layers.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+
+class FlatBackbone(nn.Module):
+    """Takes [n, size, size, 3] RGB bytes. On a GPU it runs in bf16."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        prepare: Callable[[Tensor], Tensor] | None = None,
+        compile_mode: str | None = None,
+    ) -> None:
+        super().__init__()
+        stored = {name: _channels_last(each.detach()) for name, each in network.named_parameters()}
+        self._shapes = {name: each.shape for name, each in stored.items()}
+        self.flat = nn.Parameter(torch.cat([each.flatten() for each in stored.values()]))
+        self._hidden = (network,)  # in a tuple, so that its own parameters are not registered
+        self._prepare = prepare
+        self._run = (
+            torch.compile(self._features, mode=compile_mode, dynamic=False)
+            if compile_mode
+            else self._features
+        )
+
+    @property
+    def network(self) -> nn.Module:
+        """Holds the BatchNorm statistics. Its own parameters are stale; see `unflatten`."""
+        return self._hidden[0]
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self._run(self.flat, crops)
+
+    def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
+        pieces = flat.split([shape.numel() for shape in self._shapes.values()])
+        views = (piece.view(shape) for piece, shape in zip(pieces, self._shapes.values(), strict=True))
+        weights = (view.permute(0, 3, 1, 2) if view.ndim == 4 else view for view in views)
+        return dict(zip(self._shapes, weights, strict=True))
+
+    def _features(self, flat: Tensor, crops: Tensor) -> Tensor:
+        pixels = crops.permute(0, 3, 1, 2).to(flat.dtype)
+        if self._prepare:
+            pixels = self._prepare(pixels).contiguous(memory_format=torch.channels_last)
+        # DeepSpeed switches off an autocast that is entered outside its engine.
+        with torch.autocast(flat.device.type, torch.bfloat16, enabled=flat.is_cuda):
+            return torch.func.functional_call(self.network, self.unflatten(flat), pixels).to(flat.dtype)
+
+
+def _channels_last(weight: Tensor) -> Tensor:
+    return weight.permute(0, 2, 3, 1) if weight.ndim == 4 else weight

@@ -1,0 +1,58 @@
+"""The terms around the softmax. Equation numbers are those of Guo and Zhang's one-shot paper."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oneshot_dist.nn.ranks import Ranks
+
+
+class Margin(NamedTuple):
+    """Logits are `scale` times a cosine; a sample's own class gets cos(angle + `angular`) - `additive`."""
+
+    scale: float
+    angular: float = 0.0  # ArcFace
+    additive: float = 0.0  # CosFace
+
+    def apply(self, cosines: Tensor) -> tuple[Tensor, Tensor]:
+        """The own-class logits, and their derivatives by the logits without a margin."""
+        cos, sin = math.cos(self.angular), math.sin(self.angular)
+        sines = (1 - cosines**2).clamp(min=1e-6).sqrt()
+        # Past 180 degrees the cosine would rise again, so there the margin is a constant.
+        turnable = cosines > -cos
+        turned = torch.where(turnable, cosines * cos - sines * sin, cosines - self.angular * sin)
+        return self.scale * (turned - self.additive), torch.where(turnable, cos + sin * cosines / sines, 1)
+
+
+class NormBalance(NamedTuple):
+    base: Tensor  # mean squared norm of the base rows: alpha, equation 11
+    low_shot: Tensor
+
+    @property
+    def loss(self) -> Tensor:
+        """The UP term of equation 10."""
+        return (self.low_shot - self.base) ** 2
+
+
+class Promotion:
+    """Underrepresented-classes promotion, over a head whose classes from `base` on are low-shot."""
+
+    def __init__(self, weight: float, base: int, classes: int, ranks: Ranks) -> None:
+        self.weight = weight
+        self._counts = base, classes - base
+        self._ranks = ranks
+        self._first_low_shot = max(0, base - ranks.share(classes).start)
+
+    def balance(self, weights: Tensor) -> NormBalance:
+        squares = torch.linalg.vector_norm(weights, dim=1) ** 2
+        parts = squares[: self._first_low_shot], squares[self._first_low_shot :]
+        sums = self._ranks.sum(torch.stack([part.sum() for part in parts]))
+        return NormBalance(sums[0] / self._counts[0], sums[1] / self._counts[1])
+
+    def add_to(self, decay: Tensor, balance: NormBalance) -> Tensor:
+        """With alpha held constant, the term's gradient is one multiple of each low-shot row."""
+        decay = decay.clone()
+        decay[self._first_low_shot :] += self.weight * 4 * (balance.low_shot - balance.base) / self._counts[1]
+        return decay

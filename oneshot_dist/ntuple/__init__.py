@@ -1,0 +1,1 @@
+"""The continuous n-tuple classifier and its kernels."""

@@ -1,0 +1,73 @@
+"""The continuous n-tuple classifier (Lucas), over unit-length embeddings.
+
+The published rule sums, over tuples, the distance to a class's nearest stored vector. That favours
+classes with many or varied vectors, so here all keep equally many, and each class's distance is
+measured against its own baseline: its mean distance from other people.
+"""
+
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+_LEVELS_A_DEVIATION = 32  # so a byte spans four standard deviations each way
+_COHORT = 128
+
+
+def quantize(features: Tensor) -> Tensor:
+    """Unit vectors to bytes. The scale depends on no data, so people can be added later."""
+    scale = _LEVELS_A_DEVIATION * features.shape[-1] ** 0.5
+    return (features.float() * scale + 128).round().clamp(0, 255).to(torch.uint8)
+
+
+def draw_positions(dims: int, tuples: int, size: int, seed: int) -> Tensor:
+    """[tuples, size] random positions, using each about equally often."""
+    generator = torch.Generator().manual_seed(seed)
+    rounds = [torch.randperm(dims, generator=generator) for _ in range(-(-tuples * size // dims))]
+    return torch.cat(rounds)[: tuples * size].view(tuples, size)
+
+
+def cohort_rows(classes: int) -> Tensor:
+    """The classes whose first vectors stand for "other people"."""
+    count = min(_COHORT, classes)
+    return torch.arange(count) * classes // count
+
+
+class TupleTable:
+    """Some classes' stored vectors, [classes, vectors, dims] bytes, laid out for their device's kernel."""
+
+    def __init__(self, vectors: Tensor, positions: Tensor) -> None:
+        self._positions = positions.to(vectors.device)
+        self._kernel = _kernel_for(vectors.device)
+        self._classes = len(vectors)
+        self._packed = self._kernel.pack(vectors[..., self._positions])
+
+    def distances(self, queries: Tensor) -> Tensor:
+        """[queries, classes] by the published rule, from [queries, dims] bytes."""
+        return self._kernel.tuple_distances(queries[:, self._positions], self._packed, self._classes)
+
+    def baselines(self, cohort: Tensor, cohort_classes: Tensor) -> Tensor:
+        """`cohort_classes` is each cohort vector's row here, if it has one, so that it can be left out."""
+        # A small gallery's cohort is filled up with random directions.
+        filler = torch.randn(
+            _COHORT - len(cohort), cohort.shape[1], generator=torch.Generator().manual_seed(0)
+        )
+        filler = quantize(torch.nn.functional.normalize(filler)).to(cohort.device)
+        others = torch.ones(_COHORT, self._classes, dtype=torch.bool, device=cohort.device)
+        others[: len(cohort)] = cohort_classes[:, None] != torch.arange(self._classes, device=cohort.device)
+        return ((self.distances(torch.cat([cohort, filler])) * others).sum(0) / others.sum(0)).clamp(min=1)
+
+    def best(self, queries: Tensor, baselines: Tensor) -> tuple[Tensor, Tensor]:
+        """Each query's score and class. 1 is a perfect match, and 0 what a stranger gets on average."""
+        ratios, rows = (self.distances(queries) / baselines).min(1)
+        return 1 - ratios, rows
+
+
+def _kernel_for(device: torch.device) -> ModuleType:
+    if device.type == "cuda":
+        from oneshot_dist.ntuple import distance_triton
+
+        return distance_triton
+    from oneshot_dist.ntuple import distance_numba
+
+    return distance_numba

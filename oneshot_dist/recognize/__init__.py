@@ -1,0 +1,1 @@
+"""A loaded model: embed faces, score them, and decide when a score names someone."""

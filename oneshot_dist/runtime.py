@@ -1,0 +1,169 @@
+"""Starts an embedded Ray that stays on this machine, and hands out its CPUs and GPUs."""
+
+import atexit
+import functools
+import logging
+import os
+import pkgutil
+import secrets
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oneshot_dist.errors import OneShotError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Ray reads these when it is imported.
+_STAY_LOCAL = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",  # "disabled" is itself reported
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its address through a public DNS server
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_AUTH_MODE": "token",
+}
+
+
+def keep_ray_local() -> None:
+    """Call before the first `import ray` of a process that will start Ray."""
+    os.environ.update(_STAY_LOCAL)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+
+
+def ensure_ray() -> None:
+    """Start an embedded Ray, unless this process has one. It stops when the process does."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return
+    keep_ray_local()
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it logs a false alarm for each actor pool
+    import ray
+
+    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise RuntimeError("Ray was imported before keep_ray_local(); call that, or ray.init(), first")
+    home = os.path.expanduser("~")
+    with launcher_home():
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            runtime_env={"env_vars": {"HOME": home}},
+        )
+    atexit.register(ray.shutdown)  # before the folder above is removed
+    quieten_ray_data()
+
+
+def quieten_ray_data() -> None:
+    """Jobs draw their own progress bars and report their own errors."""
+    import ray.data
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    # max_task_retries has no other way in yet.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def launcher_home() -> Iterator[None]:
+    """Start Ray inside this: its head probes cloud metadata addresses unless HOME has a launcher config."""
+    real_home, home = os.path.expanduser("~"), tempfile.mkdtemp(prefix="oneshot-ray-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)  # the head reads it well after it starts
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ["HOME"] = home
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real_home
+
+
+class Resources(NamedTuple):
+    cpus: int
+    gpus: int
+
+
+def cluster_resources(device: str) -> Resources:
+    """What a job may use, given its `device` setting of auto, cpu or cuda."""
+    ensure_ray()
+    import ray
+
+    total = ray.cluster_resources()
+    gpus = 0 if device == "cpu" else int(total.get("GPU", 0))
+    if device == "cuda" and not gpus:
+        raise OneShotError("device is cuda, but Ray sees no GPU")
+    return Resources(int(total["CPU"]), gpus)
+
+
+class Seat(NamedTuple):
+    """The share of a machine that one worker of `map_tables` has."""
+
+    device: str
+    threads: int
+
+
+def map_tables(
+    worker: str, arguments: tuple[Any, ...], work: "pa.Table", device: str, most_rows_a_core: int = 64
+) -> Iterator["pa.Table"]:
+    """Maps slices of `work` on Ray Data, one worker a GPU or else one a core; results come in any order.
+
+    `worker` is "module:Class", built as `Class(seat, *arguments)`. Naming it spares this process
+    the seconds that importing torch takes.
+    """
+    if not len(work):
+        return
+    cpus, gpus = cluster_resources(device)
+    import ray.data
+
+    workers = min(gpus or cpus, -(-len(work) * 4 // most_rows_a_core), len(work))
+    seat = Seat("cuda" if gpus else "cpu", max(1, min(cpus // workers, os.cpu_count() or 1)))
+    calls = max(workers, -(-len(work) // (most_rows_a_core * seat.threads)))
+    results = ray.data.from_arrow(work, override_num_blocks=calls).map_batches(
+        _Seated,
+        fn_constructor_args=(worker, seat, arguments),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(size=workers),
+        num_cpus=1,
+        num_gpus=1 if gpus else 0,
+        max_task_retries=2,  # by default, input that kills its worker is retried for ever
+    )
+    with user_errors_unwrapped():
+        yield from results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+
+
+class _Seated:
+    """Builds the worker on its first call, since Ray hides the type of a constructor's error."""
+
+    def __init__(self, worker: str, seat: Seat, arguments: tuple[Any, ...]) -> None:
+        self._build = functools.cache(lambda: pkgutil.resolve_name(worker)(seat, *arguments))
+
+    def __call__(self, work: "pa.Table") -> "pa.Table":
+        return self._build()(work)
+
+
+@contextmanager
+def user_errors_unwrapped() -> Iterator[None]:
+    """Re-raise a OneShotError or OSError from a Ray worker as itself, without Ray's wrappers."""
+    try:
+        yield
+    except Exception as error:
+        raise _user_error(error) or error from None
+
+
+def _user_error(error: BaseException) -> BaseException | None:
+    wrapped = [
+        *getattr(error, "worker_failures", {}).values(),
+        *(getattr(error, name, None) for name in ("cause", "_base_exc")),
+    ]
+    if isinstance(error, OneShotError | OSError) and not any(wrapped):
+        return error
+    inner = (each for each in (*wrapped, error.__cause__) if isinstance(each, BaseException))
+    return next(filter(None, map(_user_error, inner)), None)

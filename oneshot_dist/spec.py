@@ -1,0 +1,154 @@
+"""One typed description for each kind of job. The verbs and `oneshot run` build the same ones."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+Device = Literal["auto", "cpu", "cuda"]
+PathOrUrl = Annotated[str, Field(min_length=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MetricsSpec(Settings):
+    file: PathOrUrl | None = Field(None, description="Text file written at the end; else OUT/metrics.prom")
+    port: int | None = Field(None, gt=0, lt=65536, description="Serve /metrics here while the job runs")
+    host: str = Field("127.0.0.1", description="Address that the port is opened on")
+
+
+class IngestSpec(Settings):
+    job: Literal["ingest"] = "ingest"
+    source: PathOrUrl = Field(description="A folder with a folder for each person, or a CSV")
+    out: PathOrUrl = Field(description="Where the shards go")
+    detector: PathOrUrl = Field("yunet", description="yunet, a YuNet ONNX file, or none for face crops")
+    face: Literal["dominant", "central"] = Field("dominant", description="Which face a photo's label means")
+    size: int = Field(112, ge=16, le=512, description="Side of the aligned crops, in pixels")
+
+
+class Network(Settings):
+    architecture: Literal["resnet18", "resnet34"] = Field("resnet34", description="The backbone")
+    width: PositiveInt = Field(64, description="Channels of the first stage; the standard is 64")
+    standardize: bool = Field(True, description="Bring each feature to zero mean and unit variance")
+
+
+class Schedule(Settings):
+    USUAL_EPOCHS: ClassVar[int]
+
+    epochs: PositiveInt | None = Field(
+        None, description="Else 30 in phase one, 5 in two, and at least 300 steps"
+    )
+    steps: PositiveInt | None = Field(None, description="Train for exactly this many steps instead")
+    batch_size: int = Field(ge=2, description="Photos a step, over all workers")
+    learning_rate: PositiveFloat = Field(description="The peak; it warms up, then falls as a cosine")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD momentum")
+    weight_decay: NonNegativeFloat = Field(description="SGD weight decay")
+
+    def total_steps(self, samples: int, batch_size: int) -> int:
+        passes = -(-(self.epochs or self.USUAL_EPOCHS) * samples // batch_size)
+        return self.steps or (passes if self.epochs else max(passes, 300))
+
+    def rate_at(self, step: int, steps: int) -> float:
+        warm_up = min(1, (step + 1) / (0.05 * steps))
+        return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+class PhaseOne(Schedule):
+    USUAL_EPOCHS = 30
+
+    batch_size: int = Field(256, ge=2)
+    learning_rate: PositiveFloat = 0.1
+    weight_decay: NonNegativeFloat = 5e-4
+    initial_weights: PathOrUrl | None = Field(None, description="imagenet or a safetensors file; else random")
+    ccs_weight: NonNegativeFloat = Field(0.1, description="Lambda of the CCS loss; 0 turns it off")
+    augment: bool = Field(True, description="Random mirroring, shifts, turns, zooms and lighting")
+    zero_stage: int = Field(1, ge=0, le=3, description="DeepSpeed ZeRO stage")
+    compile: bool = Field(True, description="On a GPU, compile the backbone into a CUDA graph")
+
+
+class PhaseTwo(Schedule):
+    USUAL_EPOCHS = 5
+
+    batch_size: int = Field(256, ge=2)
+    learning_rate: PositiveFloat = 0.02
+    weight_decay: NonNegativeFloat = 1e-4
+    up_weight: NonNegativeFloat = Field(1.0, description="Weight of the UP loss; 0 turns it off")
+    oversample: PositiveInt | None = Field(
+        None, description="Repeats of each low-shot photo; else enough to match the average base person"
+    )
+    start: Literal["means", "random"] = Field("means", description="Where the class weights start")
+    feature_length: PositiveFloat = Field(32.0, description="Features are scaled to this length")
+
+
+class NTupleSpec(Settings):
+    tuples: PositiveInt = Field(128, description="m, the number of tuples")
+    tuple_size: int = Field(4, ge=1, le=256, description="n, the values in a tuple")
+    vectors: int = Field(5, ge=1, le=64, description="Vectors kept for every person")
+
+
+class ThresholdSpec(Settings):
+    precision: Share = Field(0.99, description="The share of names that should be right")
+    strangers: Share = Field(0.9, description="The share of faces expected to be of nobody enrolled")
+    value: float | None = Field(None, ge=-1, le=1, description="Use this cosine instead of fitting one")
+    hold_out: NonNegativeInt = Field(
+        200, description="Base people kept from phase one to fit on; at most a tenth of them"
+    )
+
+
+class TrainSpec(Settings):
+    job: Literal["train"] = "train"
+    shards: PathOrUrl = Field(description="What ingest wrote")
+    out: PathOrUrl = Field(description="The model; each training adds a version")
+    embedder: PathOrUrl | None = Field(None, description="sface or an ONNX file, in place of phase one")
+    embedder_pixels: Literal["auto", "raw", "signed"] = Field(
+        "auto", description="What the ONNX graph takes: 0 to 255 (raw) or -1 to 1 (signed)"
+    )
+    workers: PositiveInt | None = Field(None, description="Training workers; else one a GPU, or one")
+    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    seed: NonNegativeInt = Field(0, description="Seeds every random choice")
+    base_photos: int = Field(5, ge=1, description="People with fewer photos than this are low-shot")
+    network: Network = Network()
+    phase_one: PhaseOne = PhaseOne()
+    phase_two: PhaseTwo = PhaseTwo()
+    ntuple: NTupleSpec = NTupleSpec()
+    threshold: ThresholdSpec = ThresholdSpec()
+    metrics: MetricsSpec = MetricsSpec()
+
+
+class EvaluateSpec(Settings):
+    job: Literal["evaluate"] = "evaluate"
+    model: PathOrUrl = Field(description="What train wrote")
+    shards: PathOrUrl = Field(description="Ingested test photos")
+    device: Device = Field("auto", description="auto uses GPUs if there are any")
+
+
+class TagSpec(Settings):
+    job: Literal["tag"] = "tag"
+    model: PathOrUrl = Field(description="What train wrote")
+    corpus: PathOrUrl = Field(description="A folder or S3 prefix of photos")
+    out: PathOrUrl = Field(description="Where the results go")
+    detector: PathOrUrl | None = Field(None, description="As for ingest; else the one that ingest used")
+    min_face: NonNegativeInt = Field(20, description="A face narrower than this many pixels is never named")
+    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    metrics: MetricsSpec = MetricsSpec()
+
+
+class ExportSpec(Settings):
+    job: Literal["export"] = "export"
+    results: PathOrUrl = Field(description="What tag wrote")
+    out: PathOrUrl = Field(description="The file to write")
+    format: Literal["csv", "jsonl"] | None = Field(None, description="Else jsonl for a .jsonl file, or csv")
+
+
+JobSpec = IngestSpec | TrainSpec | EvaluateSpec | TagSpec | ExportSpec

@@ -1,0 +1,1 @@
+"""The three stored things: shards, model versions and results."""

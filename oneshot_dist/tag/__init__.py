@@ -1,0 +1,1 @@
+"""A corpus of photos to a table of scored faces."""

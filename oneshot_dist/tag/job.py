@@ -1,0 +1,92 @@
+"""`oneshot tag`: score every face in a corpus."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.metrics import published
+from oneshot_dist.progress import Bars, notice
+from oneshot_dist.runtime import map_tables
+from oneshot_dist.spec import TagSpec
+from oneshot_dist.storage import Location
+from oneshot_dist.store.model import Model
+from oneshot_dist.store.records import sha256
+from oneshot_dist.store.results import Naming, Results, ResultsManifest
+from oneshot_dist.store.tables import write_table
+from oneshot_dist.tag.ledger import IDENTITY, Ledger
+from oneshot_dist.vision.finder import read_detector
+from oneshot_dist.vision.photos import list_photos
+
+_FILES_A_BUCKET = 500_000
+
+
+def run(spec: TagSpec) -> dict[str, Any]:
+    model, root = Model.open(Location.of(spec.model)), Location.of(spec.out)
+    if model.manifest.threshold.value is None:
+        notice(f"warning: this model names nobody: {model.manifest.threshold.basis}")
+    detector = _detector(spec, model)
+    files = _list_corpus(spec, model, detector)
+    results = _open_results(spec, model, len(files))
+
+    with published("tag", root, spec.metrics) as registry, Bars() as bars:
+        ledger = Ledger(results, files, registry)
+        pending, done = ledger.pending(), 0
+        bars.show("Tagging", done, len(pending))
+        try:
+            for rows in map_tables("oneshot_dist.tag.tagger:Tagger", (model, detector), pending, spec.device):
+                ledger.add(rows)
+                done += len(rows["path"].unique())
+                bars.show("Tagging", done, len(pending))
+        finally:
+            ledger.commit()  # a run that is stopped keeps what it has done
+        ledger.finish()
+    counts = {
+        name: ledger.counts[name] for name in ("scored", "unchanged", "failed", "removed", "faces", "named")
+    }
+    return counts | {"model_version": model.version, "out": root.url}
+
+
+def _detector(spec: TagSpec, model: Model) -> bytes | None:
+    if spec.detector:
+        return read_detector(spec.detector)
+    if model.manifest.detector:
+        return model.manifest.detector.read(model.root)
+    notice("This model was made from crops, so each image is one face. For photos, add --detector yunet.")
+    return None
+
+
+def _list_corpus(spec: TagSpec, model: Model, detector: bytes | None) -> pa.Table:
+    corpus, ours = Location.of(spec.corpus), [Location.of(spec.out), model.root]
+    if corpus.is_within(ours[0]):
+        raise OneShotError(
+            f"{spec.out}: the results need a folder of their own, which does not hold the corpus"
+        )
+    inside = [folder for folder in ours if folder.is_within(corpus)]
+    files = [file for file in list_photos(corpus) if not any(map(Location(file.url).is_within, inside))]
+    if not files:
+        raise OneShotError(f"{corpus}: no photos found")
+    versions = sha256(detector)[:16] if detector else "none", model.manifest.id
+    columns = [*map(pa.array, zip(*files, strict=True)), *(pa.repeat(each, len(files)) for each in versions)]
+    return pa.table(columns, IDENTITY)
+
+
+def _open_results(spec: TagSpec, model: Model, files: int) -> Results:
+    root, corpus = Location.of(spec.out), Location.of(spec.corpus).url
+    buckets: list = [[] for _ in range(-(-files // _FILES_A_BUCKET))]
+    empty = ResultsManifest(corpus=corpus, min_face=spec.min_face, namings={}, buckets=buckets)
+    results = Results.latest(root) or Results(root, 0, empty)
+    manifest, model_id = results.manifest, model.manifest.id
+    if manifest.corpus != corpus:
+        raise OneShotError(
+            f"{root}: holds the results of {manifest.corpus}; give another corpus its own --out"
+        )
+    manifest.min_face = spec.min_face
+    if model_id not in manifest.namings:
+        manifest.namings[model_id] = Naming(
+            model=model.root.url,
+            version=model.version,
+            threshold=model.manifest.threshold.value,
+            people=write_table(root, f"people/{model_id}.parquet", model.people(["person_id", "name"])),
+        )
+    return results

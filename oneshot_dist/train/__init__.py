@@ -1,0 +1,1 @@
+"""Shards to a model version, on Ray Train."""

@@ -1,0 +1,76 @@
+"""Batches for one training worker, from Ray Data."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from oneshot_dist.train.source import read_hands
+from oneshot_dist.train.stream import Stream
+
+_HAND_SAMPLES = 2048
+
+
+class Batch(NamedTuple):
+    keys: Tensor
+    rows: Tensor
+    crops: Tensor  # [n, size, size, 3] RGB bytes
+
+
+def hand_size(batch_size: int) -> int:
+    return batch_size * max(1, _HAND_SAMPLES // batch_size)
+
+
+def read_batches(
+    stream: Stream, hands: list[list[range]], batch_size: int, readers: int, device: torch.device
+) -> Iterator[Batch]:
+    """In order. While one batch is in use, a thread stages the next and starts its copy to a GPU."""
+    if not hands:
+        return
+    blocks = read_hands(stream, hands, readers).iter_batches(batch_size=None, batch_format="pyarrow")
+    pieces = (piece for block in blocks for piece in block.to_batches(batch_size))
+    size = stream.shards.manifest.crop_size
+    if device.type != "cuda":
+        yield from (_stage(piece, size, pinned=False) for piece in pieces)
+        return
+
+    copies = torch.cuda.Stream(device)
+
+    def fetch() -> tuple[Batch, torch.cuda.Event] | None:
+        if (piece := next(pieces, None)) is None:
+            return None
+        with torch.cuda.stream(copies):
+            staged = _stage(piece, size, pinned=True)
+            return Batch(*(each.to(device, non_blocking=True) for each in staged)), copies.record_event()
+
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(fetch)
+        while fetched := coming.result():
+            coming = thread.submit(fetch)
+            batch, copied = fetched
+            copied.wait()
+            for each in batch:
+                each.record_stream(torch.cuda.current_stream())
+            yield batch
+
+
+def _stage(piece: pa.RecordBatch, size: int, pinned: bool) -> Batch:
+    """Copies out of Ray's read-only shared memory."""
+    pixels = piece["pixels"]
+    block = np.frombuffer(pixels.buffers()[1], np.uint8, (pixels.offset + len(pixels)) * size * size * 3)
+    arrays = (
+        piece["key"].to_numpy(),
+        piece["row"].to_numpy(),
+        block.reshape(-1, size, size, 3)[pixels.offset :],
+    )
+    kinds = torch.int64, torch.int64, torch.uint8
+    batch = Batch(
+        *(torch.empty(a.shape, dtype=kind, pin_memory=pinned) for a, kind in zip(arrays, kinds, strict=True))
+    )
+    for tensor, array in zip(batch, arrays, strict=True):
+        np.copyto(tensor.numpy(), array)
+    return batch

@@ -1,0 +1,1 @@
+"""Decoding, detection and alignment, shared by every stage so that preprocessing cannot drift."""

@@ -1,0 +1,37 @@
+"""Five-point alignment to the template that InsightFace and SFace embedders expect."""
+
+import cv2
+import numpy as np
+
+from oneshot_dist.vision.detect import shrink
+
+TEMPLATE_SIZE = 112
+TEMPLATE = np.array(
+    [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
+)
+
+
+def similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The 2 x 3 rotation, scale and shift that best maps points to points, by least squares."""
+    # As complex numbers the map is z -> a z + b, which cannot mirror.
+    z, w = source @ [1, 1j], target @ [1, 1j]
+    centred = z - z.mean()
+    a = np.vdot(centred, w - w.mean()) / np.vdot(centred, centred).real
+    b = w.mean() - a * z.mean()
+    return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
+
+
+def align(photo: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
+    template = TEMPLATE * size / TEMPLATE_SIZE
+    matrix = similarity(landmarks, template)
+    # Warping samples without averaging, so a large face is warped at a multiple of the size first.
+    multiple = max(1, int(1 / np.hypot(*matrix[0, :2])))
+    matrix = matrix * multiple
+    matrix[:, 2] += (multiple - 1) / 2
+    return shrink(cv2.warpAffine(photo, matrix, (size * multiple, size * multiple)), 1 / multiple)
+
+
+def resize_crop(image: np.ndarray, size: int) -> np.ndarray:
+    """For an image that is already a face crop."""
+    method = cv2.INTER_AREA if min(image.shape[:2]) >= size else cv2.INTER_LINEAR
+    return cv2.resize(image, (size, size), interpolation=method)

@@ -1,0 +1,66 @@
+"""Bytes of any ordinary image file to upright 8-bit RGB, and aligned crops to and from JPEG."""
+
+import io
+
+import cv2
+import numpy as np
+import pi_heif
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from oneshot_dist.errors import BadImageError
+
+MAX_PIXELS = 250_000_000
+MAX_FILE_BYTES = 1 << 30
+
+# Naming the formats keeps Pillow from handing an archive's files to Ghostscript and the like.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF", "JPEG2000")
+_JPEG_START = b"\xff\xd8\xff"
+
+pi_heif.register_heif_opener()
+Image.init()
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+def decode_photo(data: bytes) -> np.ndarray:
+    """The first frame as [height, width, 3], turned as its EXIF says."""
+    if not data:
+        raise BadImageError("empty", "the file has no bytes")
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+    except Image.DecompressionBombError:
+        raise BadImageError("too_large", f"more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        if data.startswith(_JPEG_START):
+            raise BadImageError("corrupt", "the JPEG header is damaged") from None
+        raise BadImageError("unsupported", "not an image in a supported format") from None
+    except MemoryError:
+        raise  # the machine's fault, which must not be recorded against the file
+    except Exception as error:  # decoders report damage as anything from OSError to struct.error
+        raise BadImageError("corrupt", str(error)) from None
+
+
+def _to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's convert clips deep grey to white. 12-bit data often sits in 16, so scale by the peak.
+        grey = np.asarray(image, dtype=np.float32).clip(min=0)
+        return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255 / (grey.max() or 1)), cv2.COLOR_GRAY2RGB)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def encode_crop(crop: np.ndarray) -> bytes:
+    full_colour = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    bgr = cv2.cvtColor(crop, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 95, *full_colour])[1].tobytes()
+
+
+def decode_crop(jpeg: bytes) -> np.ndarray:
+    crop = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+    if crop is None:
+        raise BadImageError("corrupt", "a stored crop is not a JPEG")
+    return crop

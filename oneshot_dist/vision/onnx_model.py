@@ -1,0 +1,35 @@
+"""Opening a user's ONNX file."""
+
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+
+from oneshot_dist.errors import OneShotError
+
+
+def parse_onnx(data: bytes, source: str) -> onnx.ModelProto:
+    """The model with its one real input: old exporters also list every weight as an input."""
+    try:
+        model = onnx.load_model_from_string(data)
+    except DecodeError:
+        raise OneShotError(f"{source}: not an ONNX model") from None
+    weights = {weight.name for weight in model.graph.initializer}
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
+        raise OneShotError(f"{source}: expected an ONNX model with one input, [batch, 3, height, width]")
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)  # before 4, weights had to be inputs
+    return model
+
+
+def open_session(model: onnx.ModelProto, source: str, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Idle threads would otherwise spin on cores that the next stage needs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise OneShotError(f"{source}: ONNX Runtime cannot load it: {error}") from None

@@ -1,0 +1,92 @@
+"""The sharded head equals the paper's equations in one float64 process."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from oneshot_dist.nn import softmax_chunked
+from oneshot_dist.nn.head import HeadSettings, ShardedHead
+from oneshot_dist.nn.losses import Margin, Promotion
+from oneshot_dist.nn.ranks import Ranks
+from tests.support.equations import paper_loss
+from tests.support.ranks import on_ranks
+
+RATE, MOMENTUM, DECAY, STEPS = 0.05, 0.9, 0.01, 3
+CASES = [
+    {"classes": 11},
+    {"classes": 11, "ccs": 0.7},
+    {"classes": 11, "ccs": 0.1, "up": 0.5, "base": 8},
+    {"classes": 13, "up": 1.0, "base": 2},
+    {"classes": 2, "ccs": 0.3, "up": 0.1, "base": 1},  # with 3 ranks, one holds no class
+    {"classes": 11, "margin": (16.0, 0.5, 0.0), "ccs": 0.2},
+    {"classes": 11, "margin": (16.0, 0.0, 0.4)},
+]
+
+
+def draw(classes, batch=12, dims=6, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    weights = 0.4 * torch.randn(classes, dims, dtype=torch.float64, generator=generator)
+    features = torch.randn(STEPS, batch, dims, dtype=torch.float64, generator=generator)
+    return weights, features, torch.randint(classes, (STEPS, batch), generator=generator)
+
+
+def by_the_paper(inputs, classes, **losses):
+    weights, steps = inputs[0].clone().requires_grad_(), []
+    optimizer = torch.optim.SGD([weights], RATE, MOMENTUM, weight_decay=DECAY)
+    for features, labels in zip(*inputs[1:], strict=True):
+        features = features.clone().requires_grad_()
+        optimizer.zero_grad()
+        loss, terms = paper_loss(features, weights, labels, **losses)
+        loss.backward()
+        optimizer.step()
+        steps.append((terms, features.grad, weights.detach().clone()))
+    return steps
+
+
+def by_the_head(ranks, inputs, classes, ccs=0.0, up=0.0, base=None, margin=None):
+    promotion = None if base is None else Promotion(up, base, classes, ranks)
+    settings = HeadSettings(MOMENTUM, DECAY, ccs, margin and Margin(*margin), promotion)
+    head, steps = ShardedHead(inputs[0][list(ranks.share(classes))], classes, ranks, settings), []
+    head.rate.fill_(RATE)
+    for features, labels in zip(*inputs[1:], strict=True):
+        step = head.step(features.chunk(ranks.size)[ranks.rank], labels.chunk(ranks.size)[ranks.rank])
+        steps.append((step.losses, step.feature_gradient, head.rows.weights.clone()))
+    return steps
+
+
+def every_case(ranks):
+    softmax_chunked._CHUNK_CLASSES = 3
+    return [by_the_head(ranks, draw(case["classes"]), **case) for case in CASES]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_uneven_shards_give_the_papers_loss_gradients_and_weights(size):
+    for case, *by_rank in zip(CASES, *on_ranks(size, every_case), strict=True):
+        for expected, *shards in zip(by_the_paper(draw(case["classes"]), **case), *by_rank, strict=True):
+            losses, gradients, weights = zip(*shards, strict=True)
+            for each in losses:
+                assert_close(each, expected[0], rtol=1e-9, atol=1e-11)
+            assert_close((torch.cat(gradients), torch.cat(weights)), expected[1:], rtol=1e-9, atol=1e-11)
+
+
+@given(st.integers(2, 40), st.integers(1, 20), st.integers(2, 9), st.floats(0, 2), st.integers(0, 999))
+def test_any_shape_follows_the_paper(classes, batch, dims, ccs, seed):
+    inputs, case = draw(classes, batch, dims, seed), {"classes": classes, "ccs": ccs, "up": 0.1, "base": 1 + seed % (classes - 1)}
+    assert_close(by_the_head(Ranks(), inputs, **case), by_the_paper(inputs, **case), rtol=1e-8, atol=1e-10)
+
+
+def test_a_margin_past_a_half_turn_follows_the_plain_version():
+    weights, features, labels = draw(5)
+    inputs, case = (weights, 0.05 * features - weights[labels], labels), {"classes": 5, "margin": (8.0, 0.5, 0.0)}
+    assert_close(by_the_head(Ranks(), inputs, **case), by_the_paper(inputs, **case))
+
+
+def test_huge_logits_stay_finite():
+    weights, features, labels = draw(9)
+    head = ShardedHead(100 * weights.float(), 9, Ranks(), HeadSettings())
+    step = head.step(100 * features[0].float(), labels[0])
+    expected = torch.nn.functional.cross_entropy(1e4 * features[0] @ weights.T, labels[0])
+    assert float(step.losses["cross_entropy"]) == pytest.approx(float(expected), rel=1e-5)
+    assert step.feature_gradient.isfinite().all()
