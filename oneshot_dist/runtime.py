@@ -42,7 +42,6 @@ def ensure_ray() -> None:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         return
     keep_ray_local()
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it logs a false alarm for each actor pool
     import ray
 
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
@@ -67,7 +66,7 @@ def quieten_ray_data() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
-    # max_task_retries has no other way in yet.
+    # max_restarts has no other way in yet.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
@@ -133,7 +132,7 @@ def map_tables(
         compute=ray.data.ActorPoolStrategy(size=workers),
         num_cpus=1,
         num_gpus=1 if gpus else 0,
-        max_task_retries=2,  # by default, input that kills its worker is retried for ever
+        max_restarts=0,  # by default, input that kills its worker is retried for ever
     )
     with user_errors_unwrapped():
         yield from results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
@@ -151,7 +150,7 @@ class _Seated:
 
 @contextmanager
 def user_errors_unwrapped() -> Iterator[None]:
-    """Re-raise a OneShotError or OSError from a Ray worker as itself, without Ray's wrappers."""
+    """Re-raises what a user can act on from a Ray worker as itself, without Ray's wrappers."""
     try:
         yield
     except Exception as error:
@@ -159,6 +158,10 @@ def user_errors_unwrapped() -> Iterator[None]:
 
 
 def _user_error(error: BaseException) -> BaseException | None:
+    from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
+
+    if isinstance(error, OutOfMemoryError | RayActorError | WorkerCrashedError):
+        return OneShotError("a worker died, perhaps for lack of memory; run the command again to resume")
     wrapped = [
         *getattr(error, "worker_failures", {}).values(),
         *(getattr(error, name, None) for name in ("cause", "_base_exc")),

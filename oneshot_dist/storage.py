@@ -1,6 +1,7 @@
 """One way to read and write local and S3 files, where a name is never a pattern."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,22 +89,29 @@ class Location:
                 _sync(stream)
                 os.replace(draft, self.url)
             return
-        with self._fs.open(self.url, "wb", autocommit=False) as upload:
-            try:
-                yield upload
-            except BaseException:
-                upload.discard()
-                raise
-        upload.commit()
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool
+            spool.flush()
+            self._fs.put_file(spool.name, self.url)
 
     def write(self, data: bytes) -> None:
+        if not self.is_local:
+            self._fs.pipe_file(self.url, data)
+            return
         with self.writing() as stream:
             stream.write(data)
 
     def create(self, data: bytes) -> None:
         """Like `write`, but of two writers exactly one succeeds; the other gets FileExistsError."""
         if not self.is_local:
-            self._fs.pipe_file(self.url, data, mode="create")
+            try:
+                self._fs.pipe_file(self.url, data, mode="create")
+            except OSError:
+                # Stores word the refusal differently, and a retried request can meet its own file.
+                if not self.exists():
+                    raise
+                if self.read() != data:
+                    raise FileExistsError(self.url) from None
             return
         with self._draft() as (stream, draft):
             stream.write(data)

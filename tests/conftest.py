@@ -20,11 +20,12 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 
-
 # Set now, since Ray's workers inherit it; MinIO starts there when a test needs it.
 os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{free_port()}"
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
 hypothesis.settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.fixtures"]

@@ -20,7 +20,7 @@ def draw_face(person: int, photo: int, size: int) -> np.ndarray:
     pose = cv2.getRotationMatrix2D(
         (_CANVAS / 2, _CANVAS / 2), chance.uniform(-6, 6), chance.uniform(0.96, 1.04)
     )
-    pose[:, 2] += chance.uniform(-3, 3, 2)
+    pose[:, 2] = pose[:, 2] + chance.uniform(-3, 3, 2)
     posed = cv2.warpAffine(canvas, pose, (_CANVAS, _CANVAS), borderMode=cv2.BORDER_REPLICATE)
     small = cv2.resize(posed, (size, size), interpolation=cv2.INTER_AREA)
     return (

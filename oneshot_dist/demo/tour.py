@@ -23,15 +23,15 @@ from oneshot_dist.storage import Location
 
 _PEOPLE = Population(base=1000, base_photos=6, one_shot=100, strangers=500, size=32)
 _NETWORK = Network(width=16)
-_PHASE_ONE = PhaseOne(epochs=8, batch_size=128, learning_rate=0.1, ccs_weight=1)
+_PHASE_ONE = PhaseOne(epochs=16, batch_size=128, learning_rate=0.1, ccs_weight=1)
 
 
 def run_demo(out: str) -> dict[str, Any]:
     folder = _own_folder(out)
     notice(
-        f"This demo draws its own faces, so it downloads nothing and needs no detector: {_PEOPLE.base:,} people "
-        f"with {_PEOPLE.base_photos} photos, {_PEOPLE.one_shot} with one, and {_PEOPLE.strangers} strangers. "
-        "Its figures say nothing about real photos."
+        "This demo draws its own face crops, so it downloads nothing and needs no detector. "
+        f"It has {_PEOPLE.base:,} people with {_PEOPLE.base_photos} photos, {_PEOPLE.one_shot} with one, "
+        f"and {_PEOPLE.strangers} strangers. Its figures say nothing about real photos."
     )
     _PEOPLE.save(folder / "photos")
     photos, train, test, model, results, tags = (

@@ -47,6 +47,7 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
     rivals = logits.detach().to(rows.weights.dtype).masked_fill(is_target, -torch.inf)
     shift, target_gradient = problem.resolve(slice(None), rivals.logsumexp(1))
     logits.backward(torch.where(is_target, target_gradient[:, None], (rivals - shift[:, None]).exp()))
+    assert weights.grad is not None
     rows.velocity.copy_(sgd.momentum * rows.velocity + weights.grad + sgd.decay[:, None] * rows.weights)
     rows.weights.sub_(sgd.rate * rows.velocity)
     rows.operands.copy_(rows.weights)

@@ -17,7 +17,7 @@ from oneshot_dist.nn.softmax_plain import ClassRows, Sgd, SoftmaxProblem
 # Chosen by a sweep on an H100.
 REDUCE_TILES: dict[str, Any] = {"SAMPLES": 128, "CLASSES": 128, "STEP": 64, "num_warps": 4, "num_stages": 3}
 SLOPE_TILES: dict[str, Any] = {"SAMPLES": 128, "CLASSES": 128, "STEP": 64, "num_warps": 4, "num_stages": 3}
-UPDATE_TILES: dict[str, Any] = {"CLASSES": 128, "COLUMNS": 128, "STEP": 64, "num_warps": 8, "num_stages": 3}
+UPDATE_TILES: dict[str, Any] = {"CLASSES": 64, "COLUMNS": 128, "STEP": 64, "num_warps": 4, "num_stages": 4}
 CHUNK_LOGITS = 1 << 26
 _REDUCE_CLASSES = 1 << 20  # a launch; also keeps offsets within 32 bits up to 2,048 dimensions
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-TILES: dict[str, Any] = {"QUERIES": 32, "num_warps": 4}
+TILES: dict[str, Any] = {"QUERIES": 16, "num_warps": 2}
 _LANES = 128
 
 

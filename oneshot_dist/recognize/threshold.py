@@ -57,13 +57,18 @@ def _false_naming_rates(evidence: Evidence, tail: int) -> tuple[Tensor, Tensor]:
     """Candidate thresholds, and at each an upper estimate of the chance that a stranger is named."""
     mean, top = max(evidence.impostor_mean, 0), evidence.top_impostor_scores[: tail + 1].double()
     scores = torch.linspace(min(max(float(top[-1]), mean), 1), 1, 2000, dtype=torch.float64)[:-1]
-    # In a Gaussian-like tail, squared distances from the mean exceed a level exponentially.
-    squares = (top - mean).clamp(min=0) ** 2
-    scale = (squares[:-1] - squares[-1]).mean().clamp(min=1e-9)
+    depths = _tail_depth(top, mean)
+    scale = (depths[:-1] - depths[-1]).mean().clamp(min=1e-9)
     # Averaging over the doubt in that scale gives a Lomax tail, which is heavier the less is known.
     independent = min(tail, evidence.people)
-    excess = ((scores - mean) ** 2 - squares[-1]) / scale
+    excess = (_tail_depth(scores, mean) - depths[-1]) / scale
     fitted = tail / evidence.impostor_pairs * (1 + excess / independent) ** -independent
     # Cosines in this many dimensions scatter at least as widely as those of random directions.
     floor = torch.special.ndtr(-(scores - mean) * evidence.dims**0.5)
     return scores, evidence.classes * torch.maximum(fitted, floor)
+
+
+def _tail_depth(cosines: Tensor, mean: float) -> Tensor:
+    """Between random directions, in any number of dimensions, this has an exponential tail."""
+    above = ((cosines - mean) / max(1 - mean, 1e-9)).clamp(0, 1 - 1e-9)
+    return -(1 - above**2).log()

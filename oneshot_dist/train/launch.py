@@ -27,9 +27,12 @@ def launch(plan: Plan, on_report: Callable[[Report], None]) -> Outcome:
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     reports = Queue(actor_options={"num_cpus": 0})
-    listener = threading.Thread(
-        target=lambda: [on_report(each) for each in iter(reports.get, None)], daemon=True
-    )
+
+    def listen() -> None:
+        for report in iter(reports.get, None):
+            on_report(report)
+
+    listener = threading.Thread(target=listen, daemon=True)
     listener.start()
     cores = max(1, min(cpus // workers, os.cpu_count() or 1))
     # Workers that reserved every core would starve Ray Data's readers, and the job would hang.

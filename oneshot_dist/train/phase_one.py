@@ -29,8 +29,10 @@ def learn_features(plan: Plan, context: Context) -> Backbone:
     hands = Deal([range(steps * batch)], ranks.size, hand_size(own_batch)).hands(ranks.rank)
     batches = read_batches(stream, hands, own_batch, context.readers, context.device)
     meter = Meter(context, "phase_one", steps)
-    for step, (_, rows, crops) in enumerate(meter.waiting_for(batches)):
-        meter.advance(batch, engine.step(crops, rows, settings.rate_at(step, steps)))
+    # Timing cuDNN's algorithms pays only here, where every batch has one shape.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        for step, (_, rows, crops) in enumerate(meter.waiting_for(batches)):
+            meter.advance(batch, engine.step(crops, rows, settings.rate_at(step, steps)))
 
     state = engine.network_state()
     if ranks.rank == 0:

@@ -1,12 +1,14 @@
 """One worker's hands of a stream, as a Ray Data dataset. Readers never import torch."""
 
+import time
 from functools import partial
 from typing import Any
 
 import cv2
 import pyarrow as pa
 import ray
-from ray.data import Dataset, Datasource, ReadTask
+from ray.data import Dataset, Datasource, ExecutionResources, ReadTask
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 
 from oneshot_dist.train.stream import Stream
@@ -20,9 +22,23 @@ def read_hands(stream: Stream, hands: list[list[range]], readers: int) -> Datase
         num_cpus=0.5,
         compute=ray.data.TaskPoolStrategy(size=readers),
     )
-    dataset.context.execution_options.preserve_order = True
-    dataset.context.target_max_block_size = None  # a hand is already a good size, so it is never copied
+    context, options = dataset.context, dataset.context.execution_options
+    options.preserve_order = True
+    # Left alone, each worker would read ahead into half of the whole object store.
+    hand_bytes = sum(map(len, hands[0])) * 3 * stream.shards.manifest.crop_size**2
+    options.resource_limits = ExecutionResources.for_limits(
+        object_store_memory=4 * (readers + 1) * hand_bytes
+    )
+    context.target_max_block_size = None  # a hand is already a good size, so it is never copied
+    context.custom_execution_callback_classes = [_Rest]
     return dataset
+
+
+class _Rest(ExecutionCallback):
+    """Once it has read far enough ahead, Ray Data's scheduler spins, and takes the GIL from training."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        time.sleep(0.02)
 
 
 class _Hands(Datasource):

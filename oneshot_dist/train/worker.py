@@ -47,7 +47,6 @@ def run_worker(config: dict[str, Any]) -> Outcome:
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
     torch.set_num_threads(1 if on_gpu else cores)
     cv2.setNumThreads(1)
     readers = max(1, cores - 2) if on_gpu else 1 + cores // 16

@@ -32,7 +32,9 @@ def test_flat_backbone_has_the_networks_outputs_gradients_and_statistics():
         output.sin().sum().backward()
     assert len(list(flat.parameters())) == 1
     assert_close(*outputs)
-    assert_close(flat.unflatten(flat.flat.grad), {name: each.grad for name, each in network.named_parameters()})
+    assert_close(
+        flat.unflatten(flat.flat.grad), {name: each.grad for name, each in network.named_parameters()}
+    )
     assert_close(dict(flat.network.named_buffers()), dict(network.named_buffers()))
 
 

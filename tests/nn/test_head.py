@@ -73,13 +73,19 @@ def test_uneven_shards_give_the_papers_loss_gradients_and_weights(size):
 
 @given(st.integers(2, 40), st.integers(1, 20), st.integers(2, 9), st.floats(0, 2), st.integers(0, 999))
 def test_any_shape_follows_the_paper(classes, batch, dims, ccs, seed):
-    inputs, case = draw(classes, batch, dims, seed), {"classes": classes, "ccs": ccs, "up": 0.1, "base": 1 + seed % (classes - 1)}
+    inputs, case = (
+        draw(classes, batch, dims, seed),
+        {"classes": classes, "ccs": ccs, "up": 0.1, "base": 1 + seed % (classes - 1)},
+    )
     assert_close(by_the_head(Ranks(), inputs, **case), by_the_paper(inputs, **case), rtol=1e-8, atol=1e-10)
 
 
 def test_a_margin_past_a_half_turn_follows_the_plain_version():
     weights, features, labels = draw(5)
-    inputs, case = (weights, 0.05 * features - weights[labels], labels), {"classes": 5, "margin": (8.0, 0.5, 0.0)}
+    inputs, case = (
+        (weights, 0.05 * features - weights[labels], labels),
+        {"classes": 5, "margin": (8.0, 0.5, 0.0)},
+    )
     assert_close(by_the_head(Ranks(), inputs, **case), by_the_paper(inputs, **case))
 
 

@@ -31,7 +31,12 @@ def two_steps(kernel, shape, margin, device="cpu", dtype=torch.float32):
         features = torch.randn(batch, dims, generator=generator).to(device)
         step = head.step(features, torch.randint(3 * classes, (batch,), generator=generator).to(device))
     assert torch.equal(head.rows.operands, head.rows.weights.to(head.rows.operands.dtype))
-    results = step.losses["cross_entropy"], step.feature_gradient, head.rows.velocity, head.rows.weights - start
+    results = (
+        step.losses["cross_entropy"],
+        step.feature_gradient,
+        head.rows.velocity,
+        head.rows.weights - start,
+    )
     return [each.cpu().double() for each in results]
 
 
@@ -70,6 +75,8 @@ def test_triton_kernel_at_its_own_chunk_size(margin):
 def test_no_tensor_holds_batch_by_classes_values():
     classes, batch = 20_000, 1024
     head = ShardedHead(torch.randn(classes, 8), classes, Ranks(), HeadSettings())
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
         head.step(torch.randn(batch, 8), torch.randint(classes, (batch,)))
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) <= batch * classes * 4 / 4

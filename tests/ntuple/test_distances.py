@@ -20,7 +20,13 @@ def test_plain_version_on_a_case_worked_out_on_paper():
     assert distance_plain.tuple_distances(query, stored).tolist() == [[(1 + 2) + (5 + 4)]]
 
 
-@given(st.integers(1, 9), st.integers(1, 300), st.integers(1, 6), st.integers(1, 20), st.sampled_from([1, 3, 4, 4, 9]))
+@given(
+    st.integers(1, 9),
+    st.integers(1, 300),
+    st.integers(1, 6),
+    st.integers(1, 20),
+    st.sampled_from([1, 3, 4, 4, 9]),
+)
 def test_numba_kernel(queries, classes, vectors, tuples, size):
     asked, stored = draw(queries, classes, vectors, tuples, size)
     found = distance_numba.tuple_distances(asked, distance_numba.pack(stored), classes)
@@ -28,7 +34,10 @@ def test_numba_kernel(queries, classes, vectors, tuples, size):
 
 
 def test_numba_kernel_at_the_largest_distance():
-    asked, stored = torch.zeros(1, 3, 256, dtype=torch.uint8), torch.full((1, 2, 3, 256), 255, dtype=torch.uint8)
+    asked, stored = (
+        torch.zeros(1, 3, 256, dtype=torch.uint8),
+        torch.full((1, 2, 3, 256), 255, dtype=torch.uint8),
+    )
     assert distance_numba.tuple_distances(asked, distance_numba.pack(stored), 1).item() == 3 * 256 * 255
 
 

@@ -1,4 +1,4 @@
-"""The one-shot paper's losses as written there, for autograd in one process. Shares no code with the product."""
+"""The one-shot paper's losses as written there, for autograd. They share no code with the product."""
 
 import math
 
@@ -14,7 +14,9 @@ def paper_loss(features, weights, labels, ccs=0.0, up=0.0, base=None, margin=Non
     truth = torch.nn.functional.one_hot(labels, len(weights))
     terms = {"cross_entropy": -(truth * probabilities.log()).sum() / len(labels)}  # equation 2
     copied = weights.detach()[labels]  # equation 4
-    terms["ccs"] = -((copied * features).sum(1) / copied.norm(dim=1) / features.norm(dim=1)).mean()  # equation 5
+    terms["ccs"] = -(
+        (copied * features).sum(1) / copied.norm(dim=1) / features.norm(dim=1)
+    ).mean()  # equation 5
     loss = terms["cross_entropy"] + ccs * terms["ccs"]  # equation 1
     if base is not None:
         squares = (weights**2).sum(1)

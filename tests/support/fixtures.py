@@ -1,1 +1,79 @@
+import os
+import uuid
+from types import SimpleNamespace
 
+import fsspec
+import pytest
+
+from oneshot_dist.storage import Location
+from tests.support.commands import oneshot, sets
+from tests.support.patterns import SIZE, pooling_embedder, save_pattern
+from tests.support.servers import program, serving
+
+BASE, LOW_SHOT = 21, 10
+AWKWARD_NAMES = {0: "=1+1", 1: 'Zoë "Z" Ó, Jr.', 2: "김연아 [#1] 100%"}
+
+
+def name_of(person):
+    return AWKWARD_NAMES.get(person, f"person {person:02d}")
+
+
+@pytest.fixture(scope="session")
+def gallery(tmp_path_factory):
+    """Pattern people, ingested and trained on 2 workers. Tests must not change it."""
+    root = tmp_path_factory.mktemp("gallery")
+    for person in range(BASE + LOW_SHOT):
+        for photo in range(6 if person < BASE else 1 + person % 2):
+            save_pattern(root / "photos" / name_of(person) / f"{photo}.png", person, photo)
+    (root / "embedder.onnx").write_bytes(pooling_embedder())
+    ingested = oneshot(
+        "ingest", root / "photos", "--out", root / "shards", "--detector", "none", "--size", SIZE
+    )
+    training = [root / "shards", "--embedder", root / "embedder.onnx", *sets(phase_two__steps=40)]
+    trained = oneshot("train", *training, "--out", root / "model", "--workers", 2, *sets(device="cpu"))
+    return SimpleNamespace(
+        root=root,
+        shards=root / "shards",
+        model=root / "model",
+        training=training,
+        ingested=ingested,
+        trained=trained,
+    )
+
+
+@pytest.fixture(scope="session")
+def yunet(assets):
+    return assets / "models/face_detection_yunet_2023mar.onnx"
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    url = os.environ["AWS_ENDPOINT_URL"]
+    command = [
+        program("minio"),
+        "server",
+        tmp_path_factory.mktemp("minio"),
+        "--address",
+        url.removeprefix("http://"),
+    ]
+    keys = {
+        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+    }
+    offline = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    with serving(command, f"{url}/minio/health/cluster", **keys, **offline):
+        yield
+
+
+@pytest.fixture
+def bucket(minio):
+    name = f"test-{uuid.uuid4().hex}"
+    fsspec.filesystem("s3").mkdir(name)
+    return Location(f"s3://{name}")
+
+
+@pytest.fixture(params=["local", "s3"])
+def anywhere(request, tmp_path):
+    return (
+        Location.of(tmp_path) if request.param == "local" else request.getfixturevalue("bucket")
+    ) / "place"

@@ -5,7 +5,6 @@ import os
 import pickle
 import tempfile
 
-
 import torch
 import torch.distributed as dist
 

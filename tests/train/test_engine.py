@@ -20,7 +20,9 @@ STAGES = [0, 1, 2, 3]
 def draw():
     """No BatchNorm, whose statistics rightly differ with the number of ranks."""
     torch.manual_seed(0)
-    network = nn.Sequential(nn.Conv2d(3, 5, 3), nn.GroupNorm(1, 5), nn.Tanh(), nn.Flatten(), nn.Linear(5 * 4 * 4, 7))
+    network = nn.Sequential(
+        nn.Conv2d(3, 5, 3), nn.GroupNorm(1, 5), nn.Tanh(), nn.Flatten(), nn.Linear(5 * 4 * 4, 7)
+    )
     crops = torch.randint(256, (len(RATES), 12, 6, 6, 3), dtype=torch.uint8)
     return network, 0.5 * torch.randn(CLASSES, 7), crops, torch.randint(CLASSES, (len(RATES), 12))
 

@@ -1,0 +1,4 @@
+# Writes the tags table.
+job: export
+results: results
+out: tags.csv

@@ -1,0 +1,121 @@
+"""Whole commands on real or full-size data. Each test prints the figures that docs/benchmarks.md quotes."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from oneshot_dist.demo.population import Population
+from tests.support.commands import oneshot_process as oneshot
+from tests.support.commands import read_csv, sets
+
+pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(3600)]
+
+
+def show(title, figures):
+    print(f"\n{title}: {json.dumps(figures)}")
+
+
+def tag_and_export(model, corpus, folder):
+    oneshot("tag", model, corpus, "--out", folder / "results")
+    oneshot("export", folder / "results", "--format", "csv", "--out", folder / "tags.csv")
+    return read_csv(folder / "tags.csv")
+
+
+def norm_ratio(trained):
+    return trained["weight_norms"]["low_shot"] / trained["weight_norms"]["base"]
+
+
+def test_lfw_one_shot_split_with_sface(assets, yunet, tmp_path):
+    lfw, corpus = assets / "data/lfw", tmp_path / "corpus"
+    truth = {row["path"].rpartition("/")[2]: row for row in read_csv(lfw / "test.csv")}
+    corpus.mkdir()
+    for name, row in truth.items():
+        (corpus / name).symlink_to(lfw / row["path"])
+    names = [row["person"] for row in read_csv(lfw / "train.csv")]
+    one_shot = {name for name, count in zip(*np.unique(names, return_counts=True), strict=True) if count == 1}
+
+    show("ingest", oneshot("ingest", lfw / "train.csv", "--out", tmp_path / "shards", "--detector", yunet))
+    embedder = assets / "models/sface.onnx"
+    show(
+        "train",
+        oneshot(
+            "train", tmp_path / "shards", "--out", tmp_path / "model", "--embedder", embedder, "--workers", 2
+        ),
+    )
+
+    def off_centre(row):
+        box = [float(row[name] or "inf") for name in ("left", "top", "width", "height")]
+        return np.hypot(box[0] + box[2] / 2 - 125, box[1] + box[3] / 2 - 125)
+
+    rows = sorted(tag_and_export(tmp_path / "model", corpus, tmp_path), key=off_centre, reverse=True)
+    central = {row["path"].rpartition("/")[2]: row for row in rows}  # only that face is labelled
+    faces = [(row["person"], central[name]) for name, row in truth.items()]
+    right = sum(face["person"] == person != "" for person, face in faces)
+    figures = {
+        "mlr": np.mean([face["candidate"] == person for person, face in faces if person in one_shot]),
+        "ntuple": np.mean(
+            [face["ntuple_candidate"] == person for person, face in faces if person in one_shot]
+        ),
+        "precision": right / sum(face["person"] != "" for _, face in faces),
+        "recall": right / sum(person != "" for person, _ in faces),
+    }
+    show("tag", figures)
+    oneshot("ingest", lfw / "test.csv", "--out", tmp_path / "test", "--detector", yunet, "--face", "central")
+    show("evaluate", oneshot("evaluate", tmp_path / "model", tmp_path / "test"))
+    assert figures["mlr"] >= 0.975 and figures["ntuple"] >= 0.95
+    assert figures["precision"] >= 0.99 and figures["recall"] >= 0.85
+
+
+def test_orl_trains_resnet34_with_ccs_then_up(assets, tmp_path):
+    splits = {"train": [("path", "person")], "test": [("path", "person")]}
+    for person in range(1, 41):
+        for photo in range(1, 11):
+            split = "train" if photo <= (7 if person <= 30 else 1) else "test"
+            splits[split].append((assets / f"data/orl/s{person}/{photo}.pgm", f"s{person}"))
+    for split, rows in splits.items():
+        with (tmp_path / f"{split}.csv").open("w", newline="") as stream:
+            csv.writer(stream).writerows(rows)
+        oneshot(
+            "ingest", tmp_path / f"{split}.csv", "--out", tmp_path / split, "--detector", "none", "--size", 64
+        )
+
+    training = ["train", tmp_path / "train", "--out", tmp_path / "model", "--workers", 2]
+    training += sets(phase_one__epochs=50, phase_one__batch_size=64, phase_one__learning_rate=0.05)
+    ratios = {}
+    # From the class means the norms start equal, so UP's effect shows only from random weights.
+    for start, up_weight in (("means", 1), ("random", 0), ("random", 1)):
+        trained = oneshot(*training, *sets(phase_two__start=start, phase_two__up_weight=up_weight))
+        measured = oneshot("evaluate", tmp_path / "model", tmp_path / "test")
+        ratios[start, up_weight] = norm_ratio(trained)
+        show(f"from {start}, UP {up_weight}", {"norm_ratio": norm_ratio(trained)} | measured)
+        assert measured["mlr"]["base"]["top1"] >= 0.9
+    assert abs(ratios["means", 1] - 1) <= 0.1
+    assert abs(ratios["random", 1] - 1) <= 0.1 < abs(ratios["random", 0] - 1)
+
+
+def test_the_papers_shape_on_two_cpu_workers(tmp_path):
+    people = Population(base=20_000, base_photos=5, one_shot=1_000, strangers=0, size=32)
+    people.save(tmp_path)
+    ingested = oneshot(
+        "ingest", tmp_path / "train.csv", "--out", tmp_path / "shards", "--detector", "none", "--size", 32
+    )
+    assert (ingested["people"], ingested["images"]) == (21_000, 101_000)
+
+    training = ["train", tmp_path / "shards", "--out", tmp_path / "model", "--workers", 2]
+    training += sets(device="cpu", network__architecture="resnet18", network__width=16)
+    training += sets(phase_one__epochs=3, phase_one__ccs_weight=1, phase_two__epochs=3)
+    for start, up_weight in (("means", 1), ("means", 0), ("random", 1), ("random", 0)):
+        trained = oneshot(*training, *sets(phase_two__start=start, phase_two__up_weight=up_weight))
+        hits = {"base": [], "one-shot": []}
+        for row in tag_and_export(tmp_path / "model", tmp_path / "test", tmp_path):
+            name = people.name(int(row["path"].rpartition("/")[2][:6]))
+            hits[name.split()[0]].append((row["candidate"] == name, row["ntuple_candidate"] == name))
+        top1 = {group: np.mean(each, axis=0).tolist() for group, each in hits.items()}
+        show(
+            f"from {start}, UP {up_weight}: top-1 of MLR and n-tuple",
+            top1 | {"norm_ratio": norm_ratio(trained)},
+        )
+        assert (len(hits["base"]), len(hits["one-shot"])) == (20_000, 3_000)
+        assert top1["base"][0] >= 0.9

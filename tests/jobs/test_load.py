@@ -1,0 +1,65 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from oneshot_dist.jobs.load import SPECS, build_spec, read_job_file, setting_names
+from tests.support.commands import oneshot, refused
+from tests.support.patterns import save_pattern
+
+PROJECT = Path(__file__).parents[2]
+TRAIN = "job: train\nshards: s\nout: m\n"
+
+
+def test_flags_override_the_file_which_overrides_defaults(tmp_path):
+    text = "\ufeffjob: train\r\nshards: no\r\nout: 010\r\nworkers: 2\r\nntuple:\r\n"
+    text += "phase_one:\r\n  learning_rate: 1e-2\r\n  epochs: 3\r\n"
+    (tmp_path / "job.yaml").write_bytes(text.encode())
+    spec = build_spec(read_job_file(str(tmp_path / "job.yaml")), ["phase_one.epochs=7", "workers=null"])
+    assert (spec.shards, spec.out, spec.workers) == ("no", "010", None)
+    assert (spec.phase_one.learning_rate, spec.phase_one.epochs, spec.phase_one.ccs_weight) == (0.01, 7, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TRAIN + "wrokers: 2", "unknown setting wrokers; did you mean workers?"),
+        (TRAIN + "epochs: 2", "did you mean phase_one.epochs or phase_two.epochs?"),
+        (
+            TRAIN + "phase_one: {learning_rate: '0,1'}",
+            "phase_one.learning_rate: Input should be a valid number",
+        ),
+        (TRAIN + "workers: 0", "workers: Input should be greater than 0"),
+        (TRAIN + "out: other", "out is set twice"),
+        ("job: train\nout: m", "shards: Field required"),
+        ("job: dance", "`job` must be one of"),
+        ("- a list", "expected `key: value`"),
+        ("job: [", "not valid YAML"),
+    ],
+)
+def test_a_wrong_spec_names_the_file_and_the_cause(text, cause, tmp_path):
+    (tmp_path / "job.yaml").write_text(text)
+    message = refused("run", tmp_path / "job.yaml")
+    assert message.startswith(str(tmp_path / "job.yaml")) and cause in message
+
+
+@pytest.mark.parametrize("file", sorted((PROJECT / "jobs").glob("*.yaml")), ids=lambda file: file.name)
+def test_shipped_specs_are_valid(file):
+    assert file.name.startswith(build_spec(read_job_file(str(file))).job)
+
+
+def test_run_runs_a_shipped_spec(gallery, tmp_path):
+    save_pattern(tmp_path / "corpus/a.png", 4, 50)
+    places = {"model": gallery.model, "corpus": tmp_path / "corpus", "out": tmp_path / "results"}
+    assert (
+        oneshot("run", PROJECT / "jobs/tag.yaml", *(f"--set={key}={value}" for key, value in places.items()))[
+            "named"
+        ]
+        == 1
+    )
+
+
+def test_the_manual_lists_exactly_the_settings_that_exist():
+    listed = set(re.findall(r"^\| `([\w.]+)` \|", (PROJECT / "docs/settings.md").read_text(), re.MULTILINE))
+    names = {name for kind in SPECS.values() for name in setting_names(kind)} - {"job"}
+    assert listed == names

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from oneshot_dist.nn.ranks import Ranks
+from oneshot_dist.recognize.threshold import fit_threshold
+from oneshot_dist.spec import ThresholdSpec
+from oneshot_dist.train.context import Context
+from oneshot_dist.train.features import ClassFeatures
+from oneshot_dist.train.roster import Roster
+from oneshot_dist.train.trials import gather_evidence
+
+DIMS = 128
+# As with real embedders, some directions vary more than others, and all faces share one.
+SPREAD, SHARED = torch.linspace(1.6, 0.2, DIMS), 0.2 * torch.ones(DIMS)
+
+
+def photos_of(people, count, noise=0.6):
+    return normalize(people[:, None] + noise * SPREAD * torch.randn(len(people), count, DIMS), dim=-1)
+
+
+def new_people(count):
+    return SHARED + SPREAD * torch.randn(count, DIMS)
+
+
+def fitted(photos, trained=0, **wanted):
+    people, count, _ = photos.shape
+    counts = torch.full((people,), count)
+    own = ClassFeatures(range(people), photos.flatten(0, 1), counts.cumsum(0) - count, counts, photos[:0, 0])
+    roster = Roster(np.arange(people), counts.numpy(), people, trained, people)
+    evidence = gather_evidence(own, roster, Context(Ranks(), torch.device("cpu"), 1, 1, print))
+    return fit_threshold(evidence, ThresholdSpec(**wanted)), own.centres(slice(None))
+
+
+@pytest.mark.parametrize(("people", "count"), [(10, 3), (20, 1), (100, 4), (500, 1)])
+def test_precision_among_new_strangers_is_what_was_asked(people, count):
+    torch.manual_seed(people)
+    strangers, recalls, false_rates = photos_of(new_people(20_000), 1)[:, 0], [], []
+    for _ in range(10):
+        enrolled = new_people(people)
+        threshold, centres = fitted(photos_of(enrolled, count))
+        recalls.append(((photos_of(enrolled, 1)[:, 0] * centres).sum(1) >= threshold.value).float().mean())
+        false_rates.append(((strangers @ centres.T).amax(1) >= threshold.value).float().mean())
+    recall, false_rate = np.mean(recalls), np.mean(false_rates)
+    assert 0.1 * recall / (0.1 * recall + 0.9 * false_rate) >= 0.99
+    assert recall > 0.8
+
+
+def test_it_rises_with_the_precision_and_the_share_of_strangers():
+    torch.manual_seed(0)
+    photos = photos_of(new_people(100), 3)
+    values = [fitted(photos, **wanted)[0].value for wanted in ({"strangers": 0.5}, {}, {"precision": 0.999})]
+    assert values[0] < values[1] < values[2]
+
+
+def test_thin_or_bad_evidence_names_nobody_and_says_why():
+    torch.manual_seed(0)
+    for photos, trained, cause in [
+        (photos_of(new_people(1), 1), 0, "there are 1"),
+        (photos_of(new_people(50), 5), 48, "there are 2"),
+        (photos_of(5 + new_people(50), 4, noise=3), 0, "the embedder is weak"),
+    ]:
+        threshold, _ = fitted(photos, trained)
+        assert threshold.value is None and cause in threshold.basis
+    assert fitted(photos_of(new_people(1), 1), value=0.5)[0].value == 0.5

@@ -1,0 +1,124 @@
+import os
+import shutil
+from pathlib import Path
+
+import fsspec
+import numpy as np
+from PIL import Image
+
+from oneshot_dist.storage import Location
+from tests.support.commands import exported, oneshot, read_csv, refused, sets
+from tests.support.fixtures import BASE, name_of
+from tests.support.patterns import SIZE, pattern, save_pattern
+from tests.test_metrics import samples
+
+COUNTS = ("scored", "unchanged", "failed", "removed", "faces", "named")
+
+
+def tag(*arguments):
+    summary = oneshot("tag", *arguments)
+    return tuple(summary[name] for name in COUNTS)
+
+
+def test_every_file_becomes_a_row_and_only_changes_are_scored_again(gallery, tmp_path):
+    corpus = tmp_path / "corpus"
+    results = corpus / "results"
+    for name, person in {
+        "a.png": 0,
+        "b [1]#+%.JPG": 1,
+        "sub/김.png": 2,
+        "one-shot.png": BASE + 1,
+        "stranger.png": 99,
+    }.items():
+        save_pattern(corpus / name, person, 50)
+    Image.fromarray(pattern(3, 50)[::2, ::2]).save(corpus / "tiny.png")
+    (corpus / "cut.png").write_bytes((corpus / "a.png").read_bytes()[:90])
+    (corpus / "notes.doc").write_text("not a photo")
+    (corpus / "a.xmp").write_text("a sidecar")
+    (corpus / os.fsdecode(b"caf\xe9.png")).write_bytes((corpus / "a.png").read_bytes())
+
+    assert tag(gallery.model, corpus, "--out", results) == (6, 0, 3, 0, 6, 4)
+    rows = {Path(row["path"]).name: row for row in exported(results, tmp_path)}
+    assert {name: (row["status"], row["decision"], row["person"]) for name, row in rows.items()} == {
+        "a.png": ("ok", "named", name_of(0)),
+        "b [1]#+%.JPG": ("ok", "named", name_of(1)),
+        "김.png": ("ok", "named", name_of(2)),
+        "one-shot.png": ("ok", "named", name_of(BASE + 1)),
+        "stranger.png": ("ok", "unknown", None),
+        "tiny.png": ("ok", "unknown", None),
+        "cut.png": ("corrupt", None, None),
+        "notes.doc": ("unsupported", None, None),
+        "caf\\xe9.png": ("unreadable", None, None),
+    }
+    assert all(
+        row["ntuple_candidate"] == row["person"] and row["person_id"]
+        for row in rows.values()
+        if row["person"]
+    )
+    assert rows["stranger.png"]["candidate"] and not rows["stranger.png"]["person_id"]
+    metrics = samples(results / "metrics.prom")
+    assert (metrics["oneshot_tag_files_total", "ok"], metrics["oneshot_tag_named_faces_total",]) == (6, 4)
+
+    oneshot("export", results, "--format", "csv", "--out", tmp_path / "tags.csv")
+    names = [row["person"] for row in read_csv(tmp_path / "tags.csv") if row["person"]]
+    assert names == ["'=1+1", name_of(1), name_of(BASE + 1), name_of(2)]
+
+    save_pattern(corpus / "a.png", 4, 50)
+    (corpus / "stranger.png").unlink()
+    assert tag(gallery.model, corpus, "--out", results) == (1, 6, 1, 1, 1, 1)
+    again = {Path(row["path"]).name: row for row in exported(results, tmp_path)}
+    assert again.keys() == rows.keys() - {"stranger.png"} and again["김.png"] == rows["김.png"]
+    assert again["a.png"]["person"] == name_of(4) and again["a.png"]["face_id"] != rows["a.png"]["face_id"]
+
+
+def test_an_empty_or_different_corpus_changes_no_results(gallery, tmp_path):
+    corpus, results = tmp_path / "corpus", tmp_path / "results"
+    save_pattern(corpus / "a.png", 5, 50)
+    tag(gallery.model, corpus, "--out", results)
+    assert "its own --out" in refused("tag", gallery.model, gallery.root / "photos", "--out", results)
+    assert "oneshot-model" in refused("tag", gallery.model, corpus, "--out", gallery.model)
+    (corpus / "a.png").unlink()
+    assert "no photos found" in refused("tag", gallery.model, corpus, "--out", results)
+    assert [row["person"] for row in exported(results, tmp_path)] == [name_of(5)]
+
+
+def test_every_stage_runs_on_s3(gallery, bucket, tmp_path):
+    for file in Location.of(gallery.root / "photos").files():
+        (bucket / file.url.removeprefix(f"{gallery.root}/")).write(Location(file.url).read())
+    oneshot("ingest", bucket / "photos", "--out", bucket / "shards", "--detector", "none", "--size", SIZE)
+    oneshot("train", bucket / "shards", *gallery.training[1:], "--out", bucket / "model")
+    assert tag(bucket / "model", bucket / "photos", "--out", bucket / "results") == (141, 0, 0, 0, 141, 141)
+    assert tag(bucket / "model", bucket / "photos", "--out", bucket / "results") == (0, 141, 0, 0, 0, 0)
+    oneshot("export", bucket / "results", "--out", bucket / "tags.csv")
+    assert fsspec.filesystem("s3").cat_file(f"{bucket}/tags.csv").count(b"\n") == 142
+    assert all(row["path"].split("/")[-2] == row["person"] for row in exported(bucket / "results", tmp_path))
+
+
+def test_real_people_are_named_in_a_group_photo(assets, yunet, tmp_path):
+    lfw, corpus = assets / "data/lfw/photos", tmp_path / "corpus"
+    people = sorted(folder.name for folder in lfw.glob("[AB]*") if len(list(folder.iterdir())) == 4)[:20]
+    for name in people:
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        shutil.copy(lfw / name / f"{name}_0001.jpg", tmp_path / "photos" / name)
+    shutil.copytree(assets / "data/crowds", corpus)
+    tiles = [np.asarray(Image.open(lfw / name / f"{name}_0002.jpg")) for name in people]
+    Image.fromarray(np.hstack(tiles[:8])).save(corpus / "group.jpg", quality=95)
+    Image.new("RGB", (300, 200), "blue").save(corpus / "sky.png")
+
+    oneshot("ingest", tmp_path / "photos", "--out", tmp_path / "shards", "--detector", yunet)
+    oneshot(
+        "train",
+        tmp_path / "shards",
+        "--out",
+        tmp_path / "model",
+        "--embedder",
+        assets / "models/sface.onnx",
+        *sets(phase_two__steps=20),
+    )
+    tag(tmp_path / "model", corpus, "--out", tmp_path / "results")
+    rows = exported(tmp_path / "results", tmp_path)
+    named = [row for row in rows if row["person"]]
+    assert len(named) >= 6 and sum(row["decision"] == "unknown" for row in rows) >= 42
+    for row in named:
+        assert row["path"].endswith("group.jpg") and row["person"] == people[row["left"] // 250]
+    assert [row["status"] for row in rows if row["path"].endswith("sky.png")] == ["no_faces"]

@@ -1,0 +1,25 @@
+import ipaddress
+import os
+
+import psutil
+
+from oneshot_dist.runtime import ensure_ray
+
+
+def test_embedded_ray_has_no_reason_to_leave_the_machine():
+    ensure_ray()
+    import ray
+
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    daemons = psutil.Process().children(recursive=True)
+    head = next(each for each in daemons if "dashboard.py" in " ".join(each.cmdline())).environ()
+    assert os.path.exists(f"{head['HOME']}/ray_bootstrap_config.yaml")
+    assert (head["RAY_USAGE_STATS_ENABLED"], head["RAY_AUTH_MODE"]) == ("0", "token")
+    assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == os.environ["HOME"] != head["HOME"]
+    peers = {
+        ipaddress.ip_address(each.raddr.ip)
+        for daemon in daemons
+        for each in daemon.net_connections()
+        if each.raddr
+    }
+    assert peers and all((getattr(peer, "ipv4_mapped", None) or peer).is_loopback for peer in peers)

@@ -1,0 +1,75 @@
+"""Which samples each step and worker gets."""
+
+from collections import Counter
+from itertools import chain
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.spec import TrainSpec
+from oneshot_dist.storage import Location
+from oneshot_dist.store.shards import Shards
+from oneshot_dist.train.deal import Deal
+from oneshot_dist.train.phase_two import Oversampler
+from oneshot_dist.train.roster import Roster
+from oneshot_dist.train.stream import Stream
+
+SPEC = TrainSpec(shards="shards", out="model")
+
+
+def dealt(deal, rank):
+    return [position for hand in deal.hands(rank) for stretch in hand for position in stretch]
+
+
+@given(st.integers(0, 200), st.integers(1, 5), st.integers(1, 9))
+def test_every_position_is_dealt_once_and_evenly(total, workers, hand):
+    shares = [dealt(Deal([range(total)], workers, hand), rank) for rank in range(workers)]
+    assert sorted(chain(*shares)) == list(range(total))
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+@given(
+    st.integers(1, 20),
+    st.lists(st.tuples(st.integers(1, 4), st.integers(1, 7), st.integers(0, 6)), max_size=4),
+)
+def test_what_is_left_can_be_dealt_again_to_any_number_of_workers(steps, lives):
+    left, used = [range(12 * steps)], []
+    for workers, hand_steps, steps_taken in lives:
+        own_batch = 12 // workers
+        deal = Deal(left, workers, own_batch * hand_steps)
+        used += chain(*(dealt(deal, rank)[: steps_taken * own_batch] for rank in range(workers)))
+        left = deal.left_after(steps_taken * own_batch)
+    assert sorted(chain(used, *left)) == list(range(12 * steps))
+
+
+def test_each_epoch_of_a_stream_has_each_wanted_sample_once_in_a_new_order(gallery):
+    shards = Shards.open(Location.of(gallery.shards))
+    roster = Roster.draw_up(shards.people()["photos"].to_numpy(), SPEC)
+    stream = Stream.over(shards, roster.rows_by_label(roster.trained, strangers=False), seed=0)
+    size = stream.epoch_size
+    both = stream.read([range(2 * size)])
+    first, second = both["key"][:size].to_pylist(), both["key"][size:].to_pylist()
+    assert Counter(both["row"][:size].to_pylist()) == dict.fromkeys(range(19), 6)
+    assert len(set(first)) == size and sorted(first) == sorted(second) and first != second
+    assert stream.read([range(100, 130), range(5, 9)]) == both.take([*range(100, 130), *range(5, 9)])
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=12), st.integers(0, 99))
+def test_an_epoch_of_phase_two_repeats_each_photo_as_asked(classes, start):
+    sampler = Oversampler(*np.array(classes).T, seed=3)
+    expected = {
+        (label, photo): repeats for label, (photos, repeats) in enumerate(classes) for photo in range(photos)
+    }
+    assert Counter(zip(*sampler.draw(start, sampler.epoch_size), strict=True)) == expected
+
+
+def test_who_is_low_shot_follows_from_the_photo_counts():
+    roster = Roster.draw_up(np.array([1, 0, 8, 4, 12]), SPEC)
+    assert (roster.labels.tolist(), roster.base) == ([2, 4, 0, 3], 2)
+    assert roster.repeats(None).tolist() == [1, 1, 10, 2]
+    assert roster.repeats(100).tolist() == [1, 1, 100, 100]
+    with pytest.raises(OneShotError, match="add --embedder sface"):
+        Roster.draw_up(np.array([1, 1, 9]), SPEC)
