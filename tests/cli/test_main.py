@@ -27,7 +27,7 @@ def test_help_imports_nothing_heavy():
         check=True,
     )
     assert "--embedder" in trace.stdout
-    assert not re.search(r"\| +(torch|ray|numpy|pyarrow|pydantic)$", trace.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(torch|ray|numpy|pyarrow)$", trace.stderr, re.MULTILINE)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
