@@ -5,6 +5,10 @@ class OneShotError(Exception):
     """Stops the job. The message names the file or setting, and the cause."""
 
 
+class WorkerLostError(OneShotError):
+    """A worker process or its machine died, through no known fault of the input."""
+
+
 class BadImageError(Exception):
     """One photo cannot be used. Jobs record `status` for it and go on."""
 

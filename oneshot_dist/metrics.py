@@ -25,7 +25,7 @@ def published(job: str, out: Location, spec: MetricsSpec) -> Iterator[CollectorR
     registry, started, succeeded = CollectorRegistry(), time.time(), False
     with ExitStack() as cleanup:
         if spec.port:
-            with _only_reported(f"serve metrics on {spec.host}:{spec.port}"):
+            with only_reported(f"serve metrics on {spec.host}:{spec.port}"):
                 server, _ = start_http_server(spec.port, spec.host, registry)
                 cleanup.callback(server.server_close)
                 cleanup.callback(server.shutdown)
@@ -39,12 +39,12 @@ def published(job: str, out: Location, spec: MetricsSpec) -> Iterator[CollectorR
                 ("end_timestamp_seconds", "When the run ended", time.time()),
             ):
                 Gauge(f"oneshot_{job}_{name}", meaning, registry=registry).set(value)
-            with _only_reported(f"write metrics to {file}"):
+            with only_reported(f"write metrics to {file}"):
                 file.write(generate_latest(registry))
 
 
 @contextmanager
-def _only_reported(action: str) -> Iterator[None]:
+def only_reported(action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

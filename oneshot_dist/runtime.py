@@ -1,10 +1,9 @@
 """Starts an embedded Ray that stays on this machine, and hands out its CPUs and GPUs."""
 
 import atexit
-import functools
 import logging
+import math
 import os
-import pkgutil
 import secrets
 import shutil
 import sys
@@ -13,12 +12,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
-from oneshot_dist.errors import OneShotError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from oneshot_dist.errors import OneShotError, WorkerLostError
 
 # Ray reads these when it is imported.
 _STAY_LOCAL = {
@@ -101,51 +97,16 @@ def cluster_resources(device: str) -> Resources:
     return Resources(int(total["CPU"]), gpus)
 
 
-class Seat(NamedTuple):
-    """The share of a machine that one worker of `map_tables` has."""
+def this_node() -> dict[str, str]:
+    """A `label_selector` for the caller's own machine."""
+    import ray
 
-    device: str
-    threads: int
-
-
-def map_tables(
-    worker: str, arguments: tuple[Any, ...], work: "pa.Table", device: str, most_rows_a_core: int = 64
-) -> Iterator["pa.Table"]:
-    """Maps slices of `work` on Ray Data, one worker a GPU or else one a core; results come in any order.
-
-    `worker` is "module:Class", built as `Class(seat, *arguments)`. Naming it spares this process
-    the seconds that importing torch takes.
-    """
-    if not len(work):
-        return
-    cpus, gpus = cluster_resources(device)
-    import ray.data
-
-    workers = min(gpus or cpus, -(-len(work) * 4 // most_rows_a_core), len(work))
-    seat = Seat("cuda" if gpus else "cpu", max(1, min(cpus // workers, os.cpu_count() or 1)))
-    calls = max(workers, -(-len(work) // (most_rows_a_core * seat.threads)))
-    results = ray.data.from_arrow(work, override_num_blocks=calls).map_batches(
-        _Seated,
-        fn_constructor_args=(worker, seat, arguments),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(size=workers),
-        num_cpus=1,
-        num_gpus=1 if gpus else 0,
-        max_restarts=0,  # by default, input that kills its worker is retried for ever
-    )
-    with user_errors_unwrapped():
-        yield from results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
-class _Seated:
-    """Builds the worker on its first call, since Ray hides the type of a constructor's error."""
-
-    def __init__(self, worker: str, seat: Seat, arguments: tuple[Any, ...]) -> None:
-        self._build = functools.cache(lambda: pkgutil.resolve_name(worker)(seat, *arguments))
-
-    def __call__(self, work: "pa.Table") -> "pa.Table":
-        return self._build()(work)
+def whole_or_fraction(share: float) -> float:
+    """Ray can place a fraction only within one device, so the fractions must fill each evenly."""
+    return 100 // math.ceil(1 / share) / 100 if share else 0
 
 
 @contextmanager
@@ -161,7 +122,7 @@ def _user_error(error: BaseException) -> BaseException | None:
     from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
 
     if isinstance(error, OutOfMemoryError | RayActorError | WorkerCrashedError):
-        return OneShotError("a worker died, perhaps for lack of memory; run the command again to resume")
+        return WorkerLostError("a worker died, perhaps for lack of memory; run the command again to resume")
     wrapped = [
         *getattr(error, "worker_failures", {}).values(),
         *(getattr(error, name, None) for name in ("cause", "_base_exc")),

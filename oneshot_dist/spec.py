@@ -1,7 +1,7 @@
 """One typed description for each kind of job. The verbs and `oneshot run` build the same ones."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -30,17 +31,23 @@ class MetricsSpec(Settings):
 
 class IngestSpec(Settings):
     job: Literal["ingest"] = "ingest"
-    source: PathOrUrl = Field(description="A folder with a folder for each person, or a CSV")
+    source: PathOrUrl = Field(description="A folder for each person, a CSV, RecordIO, or WebDataset tars")
     out: PathOrUrl = Field(description="Where the shards go")
-    detector: PathOrUrl = Field("yunet", description="yunet, a YuNet ONNX file, or none for face crops")
+    detector: PathOrUrl | None = Field(
+        None, description="yunet, a YuNet ONNX file, or none for face crops; else yunet for photos"
+    )
     face: Literal["dominant", "central"] = Field("dominant", description="Which face a photo's label means")
     size: int = Field(112, ge=16, le=512, description="Side of the aligned crops, in pixels")
 
 
 class Network(Settings):
-    architecture: Literal["resnet18", "resnet34"] = Field("resnet34", description="The backbone")
+    architecture: Literal["resnet18", "resnet34", "iresnet18", "iresnet34", "iresnet50", "iresnet100"] = (
+        Field("resnet34", description="The backbone")
+    )
     width: PositiveInt = Field(64, description="Channels of the first stage; the standard is 64")
-    standardize: bool = Field(True, description="Bring each feature to zero mean and unit variance")
+    standardize: bool = Field(
+        True, description="Bring each of a ResNet's features to zero mean and unit variance"
+    )
 
 
 class Schedule(Settings):
@@ -54,9 +61,18 @@ class Schedule(Settings):
     learning_rate: PositiveFloat = Field(description="The peak; it warms up, then falls as a cosine")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD momentum")
     weight_decay: NonNegativeFloat = Field(description="SGD weight decay")
+    sample_rate: float = Field(1.0, gt=0, le=1, description="The share of the classes in each step's softmax")
+    bf16_momentum: bool = Field(False, description="Keep the head's momentum in bf16, to fit more people")
+    accumulation: PositiveInt = Field(1, description="Put each batch through the backbone in this many parts")
 
-    def total_steps(self, samples: int, batch_size: int) -> int:
-        passes = -(-(self.epochs or self.USUAL_EPOCHS) * samples // batch_size)
+    @model_validator(mode="after")
+    def _divides(self) -> Self:
+        if self.batch_size % self.accumulation:
+            raise ValueError("batch_size must be a multiple of accumulation")
+        return self
+
+    def total_steps(self, samples: int) -> int:
+        passes = -(-(self.epochs or self.USUAL_EPOCHS) * samples // self.batch_size)
         return self.steps or (passes if self.epochs else max(passes, 300))
 
     def rate_at(self, step: int, steps: int) -> float:
@@ -70,8 +86,13 @@ class PhaseOne(Schedule):
     batch_size: int = Field(256, ge=2)
     learning_rate: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 5e-4
-    initial_weights: PathOrUrl | None = Field(None, description="imagenet or a safetensors file; else random")
+    initial_weights: PathOrUrl | None = Field(
+        None, description="imagenet, or a safetensors or PyTorch state dict; else random"
+    )
     ccs_weight: NonNegativeFloat = Field(0.1, description="Lambda of the CCS loss; 0 turns it off")
+    margin: Literal["none", "cosface", "arcface"] = Field("none", description="A margin on normalised logits")
+    margin_size: NonNegativeFloat | None = Field(None, description="Else 0.4 for CosFace, 0.5 for ArcFace")
+    margin_scale: PositiveFloat = Field(64.0, description="With a margin, logits are this times a cosine")
     augment: bool = Field(True, description="Random mirroring, shifts, turns, zooms and lighting")
     zero_stage: int = Field(1, ge=0, le=3, description="DeepSpeed ZeRO stage")
     compile: bool = Field(True, description="On a GPU, compile the backbone into a CUDA graph")
@@ -88,6 +109,7 @@ class PhaseTwo(Schedule):
         None, description="Repeats of each low-shot photo; else enough to match the average base person"
     )
     start: Literal["means", "random"] = Field("means", description="Where the class weights start")
+    update_features: bool = Field(False, description="Go on training the backbone too")
     feature_length: PositiveFloat = Field(32.0, description="Features are scaled to this length")
 
 
@@ -106,6 +128,15 @@ class ThresholdSpec(Settings):
     )
 
 
+class CheckpointSpec(Settings):
+    minutes: PositiveFloat = Field(10.0, description="Time between checkpoints")
+    steps: PositiveInt | None = Field(None, description="Checkpoint every this many steps instead")
+    restarts: NonNegativeInt = Field(3, description="How often to restart the workers after losing one")
+    discard: bool = Field(
+        False, description="Throw away an unfinished training with other people or settings"
+    )
+
+
 class TrainSpec(Settings):
     job: Literal["train"] = "train"
     shards: PathOrUrl = Field(description="What ingest wrote")
@@ -115,21 +146,36 @@ class TrainSpec(Settings):
         "auto", description="What the ONNX graph takes: 0 to 255 (raw) or -1 to 1 (signed)"
     )
     workers: PositiveInt | None = Field(None, description="Training workers; else one a GPU, or one")
+    max_workers: PositiveInt | None = Field(
+        None, description="Use up to this many as the cluster grows and shrinks"
+    )
     device: Device = Field("auto", description="auto uses GPUs if there are any")
     seed: NonNegativeInt = Field(0, description="Seeds every random choice")
-    base_photos: int = Field(5, ge=1, description="People with fewer photos than this are low-shot")
+    base_photos: int = Field(4, ge=1, description="People with fewer photos than this are low-shot")
     network: Network = Network()
     phase_one: PhaseOne = PhaseOne()
     phase_two: PhaseTwo = PhaseTwo()
     ntuple: NTupleSpec = NTupleSpec()
     threshold: ThresholdSpec = ThresholdSpec()
+    checkpoint: CheckpointSpec = CheckpointSpec()
     metrics: MetricsSpec = MetricsSpec()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.embedder and self.phase_two.update_features:
+            raise ValueError("phase_two.update_features needs a backbone of our own, not an ONNX embedder")
+        if self.max_workers and self.max_workers < (self.workers or 1):
+            raise ValueError("max_workers is less than workers")
+        return self
 
 
 class EvaluateSpec(Settings):
     job: Literal["evaluate"] = "evaluate"
     model: PathOrUrl = Field(description="What train wrote")
     shards: PathOrUrl = Field(description="Ingested test photos")
+    scorers: PositiveInt | None = Field(
+        None, description="Split the people over this many workers; else as needed"
+    )
     device: Device = Field("auto", description="auto uses GPUs if there are any")
 
 
@@ -139,6 +185,9 @@ class TagSpec(Settings):
     corpus: PathOrUrl = Field(description="A folder or S3 prefix of photos")
     out: PathOrUrl = Field(description="Where the results go")
     detector: PathOrUrl | None = Field(None, description="As for ingest; else the one that ingest used")
+    scorers: PositiveInt | None = Field(
+        None, description="Split the people over this many workers; else as needed"
+    )
     min_face: NonNegativeInt = Field(20, description="A face narrower than this many pixels is never named")
     device: Device = Field("auto", description="auto uses GPUs if there are any")
     metrics: MetricsSpec = MetricsSpec()

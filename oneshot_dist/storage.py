@@ -1,6 +1,7 @@
 """One way to read and write local and S3 files, where a name is never a pattern."""
 
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -80,6 +81,15 @@ class Location:
     def read(self) -> bytes:
         return self._fs.cat_file(self.url)
 
+    def open(self, read_ahead: bool = True) -> IO[bytes]:
+        """For files too large to read whole."""
+        if self.is_local:
+            return open(self.url, "rb")
+        return self._fs.open(self.url, "rb", cache_type="readahead" if read_ahead else "none")
+
+    def read_range(self, start: int, size: int) -> bytes:
+        return self._fs.cat_file(self.url, start, start + size)
+
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         """A stream whose file appears whole, or not at all."""
@@ -120,6 +130,16 @@ class Location:
 
     def delete(self) -> None:
         self._fs.rm_file(self.url)
+
+    def delete_folder(self) -> None:
+        if self.is_local:
+            shutil.rmtree(self.url, ignore_errors=True)
+            return
+        for file in list(self.files()):  # not fsspec's rm, which takes a pattern
+            Location(file.url).delete()
+
+    def children(self) -> list["Location"]:
+        return [self / name.rstrip("/").rpartition("/")[2] for name in self._fs.ls(self.url, detail=False)]
 
     def files(self) -> Iterator[FileEntry]:
         """Every file below this folder. One that cannot be listed raises: it must not look empty."""

@@ -1,4 +1,7 @@
-"""`bench head`: loss, feature gradient and SGD update of a softmax head, on random features."""
+"""`bench head`: loss, feature gradient and SGD update of a softmax head, on random features.
+
+With no margin the baseline is plain PyTorch. With one it is Partial FC, which always has one.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,16 +11,20 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.bench.measure import describe, measure_apart, pick_device, side_by_side
+from oneshot_dist.bench.partial_fc import PartialFc
 from oneshot_dist.nn.head import HeadSettings, ShardedHead
+from oneshot_dist.nn.losses import Margin
 from oneshot_dist.nn.ranks import Ranks
 
 _RATE, _MOMENTUM, _DECAY = 0.1, 0.9, 5e-4
+_ARCFACE = Margin(64, angular=0.5)
 
 
-class Shape(NamedTuple):
+class Case(NamedTuple):
     classes: int
     batch: int
     dims: int
+    margin: bool
 
     def inputs(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
         weights = torch.empty(self.classes, self.dims, device=device).normal_(std=0.01)
@@ -25,31 +32,35 @@ class Shape(NamedTuple):
         return weights, features, torch.randint(self.classes, (self.batch,), device=device)
 
 
-def compare(classes: int, batch: int, dims: int, steps: int | None, device: str) -> dict[str, Any]:
-    shape, place = Shape(classes, batch, dims), pick_device(device)
+def compare(steps: int | None, device: str, **sizes: Any) -> dict[str, Any]:
+    case, place = Case(**sizes), pick_device(device)
     steps = steps or (20 if place.type == "cuda" else 3)
-    ours, baseline = (measure_apart(partial(make, shape), place, steps) for make in (fused_step, dense_step))
-    return side_by_side(ours, baseline) | {"device": describe(place), **shape._asdict()}
+    ours, baseline = (measure_apart(partial(make, case), place, steps) for make in (fused_step, dense_step))
+    against = "Partial FC, tuned" if case.margin else "plain PyTorch"
+    return side_by_side(ours, baseline) | {"against": against, "device": describe(place), **case._asdict()}
 
 
-def fused_step(shape: Shape, device: torch.device) -> Callable[[], object]:
-    weights, features, labels = shape.inputs(device)
-    head = ShardedHead(weights, shape.classes, Ranks(), HeadSettings(_MOMENTUM, _DECAY))
-    head.rate.fill_(_RATE)
-    return lambda: head.step(features, labels)
+def fused_step(case: Case, device: torch.device) -> Callable[[], object]:
+    weights, features, labels = case.inputs(device)
+    settings = HeadSettings(_MOMENTUM, _DECAY, margin=_ARCFACE if case.margin else None)
+    head = ShardedHead(weights, case.classes, Ranks(), settings)
+    return lambda: head.step(features, labels, _RATE, wants_gradient=True)
 
 
-def dense_step(shape: Shape, device: torch.device) -> Callable[[], object]:
-    """Dense logits and gradient, with fused SGD. Like ours, fp32 on a CPU and bf16 products on a GPU."""
-    weights, features, labels = shape.inputs(device)
-    weights.requires_grad_(), features.requires_grad_()
-    optimizer = torch.optim.SGD([weights], _RATE, _MOMENTUM, weight_decay=_DECAY, fused=True)
+def dense_step(case: Case, device: torch.device) -> Callable[[], object]:
+    """Dense logits and gradient, with fused SGD. Like ours, fp32 on a CPU and 16-bit products on a GPU."""
+    weights, features, labels = case.inputs(device)
+    features.requires_grad_()
+    peer = PartialFc(weights, _ARCFACE)
+    optimizer = torch.optim.SGD(peer.parameters(), _RATE, _MOMENTUM, weight_decay=_DECAY, fused=True)
+
+    def plain(features: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+            return torch.nn.functional.cross_entropy(features @ peer.weights.T, labels)
 
     def step() -> None:
-        weights.grad = features.grad = None
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-            loss = torch.nn.functional.cross_entropy(features @ weights.T, labels)
-        loss.backward()
+        peer.weights.grad = features.grad = None
+        (peer if case.margin else plain)(features, labels).backward()
         optimizer.step()
 
     return step

@@ -2,9 +2,10 @@
 
 import multiprocessing
 import statistics
-import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import psutil
@@ -61,15 +62,22 @@ def side_by_side(ours: Measurement | None, baseline: Measurement | None) -> dict
 def _measure(make_step: StepMaker, device: torch.device, steps: int) -> Measurement:
     on_gpu, before = device.type == "cuda", psutil.Process().memory_info().rss
     torch.manual_seed(0)
-    step, warm_up, times = make_step(device), 5 if on_gpu else 1, []
-    for _ in range(warm_up + steps):
-        started = time.perf_counter()
+    step, warm_up = make_step(device), 8 if on_gpu else 1
+    for _ in range(warm_up):
         step()
-        if on_gpu:
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
+    seconds = _seconds_on_gpu(step, steps) if on_gpu else timeit.repeat(step, repeat=steps, number=1)
     peak = torch.cuda.max_memory_allocated() if on_gpu else _peak_resident_bytes() - before
-    return Measurement(statistics.median(times[warm_up:]), peak)
+    return Measurement(statistics.median(seconds), peak)
+
+
+def _seconds_on_gpu(step: Callable[[], object], steps: int) -> list[float]:
+    """Back to back, as in training."""
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(steps + 1)]
+    for mark in marks:
+        step()
+        mark.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) / 1000 for start, end in pairwise(marks)]
 
 
 def _peak_resident_bytes() -> int:

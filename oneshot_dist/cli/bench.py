@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from oneshot_dist.cli.output import AsJson, answer
+from oneshot_dist.cli.output import AsJson, Assignments, answer
 
 app = typer.Typer(
     help="Time a part of the product beside a baseline.", no_args_is_help=True, rich_markup_mode=None
@@ -21,11 +21,46 @@ def head(
     batch: Count = 1024,
     dims: Count = 512,
     steps: Annotated[int | None, typer.Option(min=1, help="Default: 3 on a CPU, 20 on a GPU.")] = None,
+    margin: Annotated[
+        bool, typer.Option("--margin", help="With ArcFace's margin, beside Partial FC.")
+    ] = False,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """One training step of the softmax head, beside plain PyTorch."""
-    _measure("head", as_json, classes=classes, batch=batch, dims=dims, steps=steps, device=device)
+    _measure(
+        "head", as_json, classes=classes, batch=batch, dims=dims, margin=margin, steps=steps, device=device
+    )
+
+
+@app.command()
+def train(
+    architecture: str = "resnet34",
+    people: Count = 21_000,
+    batch: Count = 512,
+    size: Count = 112,
+    steps: Count = 600,
+    device: Device = "auto",
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Phase one of train, reading shards, beside a tuned Partial FC trainer. The defaults need a GPU."""
+    sizes = {"people": people, "batch": batch, "size": size, "steps": steps}
+    _measure(
+        "train", as_json, architecture=architecture, device=device, assignments=assignments or [], **sizes
+    )
+
+
+@app.command()
+def feed(
+    images: Annotated[int | None, typer.Option(min=1, help="Default: 32,768 a core.")] = None,
+    batch: Count = 512,
+    size: Count = 112,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Shards to decoded batches on the device, beside Ray Data's read_webdataset."""
+    _measure("feed", as_json, images=images, batch=batch, size=size, device=device)
 
 
 def _measure(name: str, as_json: bool, **settings: Any) -> None:

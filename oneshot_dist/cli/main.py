@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from oneshot_dist.cli import bench
-from oneshot_dist.cli.output import AsJson, Summary, answer, show_evaluation, show_values
+from oneshot_dist.cli.output import AsJson, Assignments, Summary, answer, show_evaluation, show_values
 
 app = typer.Typer(
     help="Learn to name people, some from a single photo, and tag archives with them.",
@@ -16,9 +16,6 @@ app = typer.Typer(
 )
 app.add_typer(bench.app, name="bench")
 
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the job; repeatable.")
-]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="What train wrote.")]
 ShardsPath = Annotated[str, typer.Argument(metavar="SHARDS", help="What ingest wrote.")]
 
@@ -48,7 +45,12 @@ def demo(
 
 @app.command()
 def ingest(
-    source: Annotated[str, typer.Argument(help="A folder with a folder per person, or a path,person CSV.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A folder of folders by person, a path,person CSV, RecordIO, or WebDataset tars."
+        ),
+    ],
     out: Annotated[str, _out("the shards go")],
     detector: Annotated[
         str | None, typer.Option(help="yunet (default), a YuNet file, or none for crops.")

@@ -12,6 +12,9 @@ from oneshot_dist.errors import OneShotError
 
 Summary = dict[str, Any]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting of the job; repeatable.")
+]
 
 
 def answer(work: Callable[[], Summary], as_json: bool, show: Callable[[Summary], None] | None = None) -> None:
@@ -49,7 +52,7 @@ def _lines(values: Summary, prefix: str) -> Iterator[tuple[str, str]]:
         elif isinstance(value, float):
             yield name, f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
         elif value is not None:
-            yield name, f"{value:,}" if isinstance(value, int) else str(value)
+            yield name, f"{value:,}" if type(value) is int else str(value)
 
 
 def show_evaluation(summary: Summary) -> None:

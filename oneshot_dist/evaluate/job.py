@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.evaluate.measures import at_threshold, best_recall, closed_set
 from oneshot_dist.progress import Bars, notice
-from oneshot_dist.runtime import map_tables
+from oneshot_dist.recognize.stages import scoring_stages
 from oneshot_dist.spec import EvaluateSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Model
 from oneshot_dist.store.shards import STRANGER, Shards
+from oneshot_dist.workers import map_tables
 
 
 def run(spec: EvaluateSpec) -> dict[str, Any]:
@@ -23,17 +24,20 @@ def run(spec: EvaluateSpec) -> dict[str, Any]:
         raise OneShotError(f"{shards.root}: the model takes {size}-pixel crops; ingest with --size {size}")
     if shards.manifest.fingerprint == model.manifest.shards_fingerprint:
         notice("warning: the model was trained on these very photos, so the figures flatter it")
-    return _measure(model, shards, _score(model, shards, spec.device))
+    return _measure(model, shards, _score(model, shards, spec))
 
 
-def _score(model: Model, shards: Shards, device: str) -> pa.Table:
+def _score(model: Model, shards: Shards, spec: EvaluateSpec) -> pa.Table:
     work = pa.table(
         {"number": [number for number, shard in enumerate(shards.manifest.shards) if shard.images]}
+    )
+    stages = scoring_stages(
+        "oneshot_dist.evaluate.scorer:ShardScorer", (shards,), model, spec.scorers, spec.device
     )
     scored: list[pa.Table] = []
     with Bars() as bars:
         bars.show("Scoring", 0, shards.manifest.images)
-        for faces in map_tables("oneshot_dist.evaluate.scorer:ShardScorer", (model, shards), work, device, 1):
+        for faces in map_tables(stages, work, spec.device, 1):
             scored.append(faces)
             bars.show("Scoring", sum(map(len, scored)), shards.manifest.images)
     return pa.concat_tables(scored)

@@ -5,13 +5,14 @@ import pyarrow as pa
 
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.ingest.labelled_face import labelled_face
-from oneshot_dist.runtime import Seat
+from oneshot_dist.ingest.workplace import Written, task_record
 from oneshot_dist.spec import IngestSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.shards import ShardWriter
 from oneshot_dist.vision.decode import decode_photo, encode_crop
 from oneshot_dist.vision.finder import FaceFinder
 from oneshot_dist.vision.photos import read_photo_file
+from oneshot_dist.workers import Seat
 
 
 class Cropper:
@@ -30,7 +31,8 @@ class Cropper:
                     writer.add(*sample, self._crop(photo["path"], photo["size"]))
                 except BadImageError as error:
                     writer.skip(*sample, error.status, error.detail)
-            writer.finish(self._root, shard["number"])
+            written = Written(shards=[writer.finish(self._root, f"{shard['number']:06d}")])
+            task_record(self._root, "index", shard["number"]).write(written.to_bytes())
         return work.select(["number"])
 
     def _crop(self, path: str, size: int) -> bytes:

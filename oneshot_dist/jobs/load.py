@@ -65,7 +65,9 @@ def build_spec(values: dict[str, Any], assignments: Iterable[str] = (), source: 
     try:
         return kind.model_validate(nested)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        faults = (
+            ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
+        )
         raise OneShotError(f"{source}: {'; '.join(faults)}") from None
 
 

@@ -20,9 +20,10 @@ class FlatBackbone(nn.Module):
         compile_mode: str | None = None,
     ) -> None:
         super().__init__()
-        stored = {name: _channels_last(each.detach()) for name, each in network.named_parameters()}
-        self._shapes = {name: each.shape for name, each in stored.items()}
-        self.flat = nn.Parameter(torch.cat([each.flatten() for each in stored.values()]))
+        trained = {name: each.detach() for name, each in network.named_parameters() if each.requires_grad}
+        self._shapes = {name: _channels_last(each).shape for name, each in trained.items()}
+        self._padding = 0
+        self.flat = nn.Parameter(self.flatten(trained))
         self._hidden = (network,)  # in a tuple, so that its own parameters are not registered
         self._prepare = prepare
         self._run = (
@@ -39,8 +40,17 @@ class FlatBackbone(nn.Module):
     def forward(self, crops: Tensor) -> Tensor:
         return self._run(self.flat, crops)
 
+    def pad_to_multiple(self, multiple: int) -> None:
+        by_name = self.unflatten(self.flat.detach())
+        self._padding = -sum(shape.numel() for shape in self._shapes.values()) % multiple
+        self.flat = nn.Parameter(self.flatten(by_name))
+
+    def flatten(self, by_name: dict[str, Tensor]) -> Tensor:
+        pieces = [_channels_last(by_name[name]).flatten() for name in self._shapes]
+        return torch.cat([*pieces, pieces[0].new_zeros(self._padding)])
+
     def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
-        pieces = flat.split([shape.numel() for shape in self._shapes.values()])
+        *pieces, _ = flat.split([*(shape.numel() for shape in self._shapes.values()), self._padding])
         views = (piece.view(shape) for piece, shape in zip(pieces, self._shapes.values(), strict=True))
         weights = (view.permute(0, 3, 1, 2) if view.ndim == 4 else view for view in views)
         return dict(zip(self._shapes, weights, strict=True))

@@ -1,4 +1,4 @@
-"""The terms around the softmax. Equation numbers are those of Guo and Zhang's one-shot paper."""
+"""The terms of the loss. Equation numbers are those of Guo and Zhang's one-shot paper."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,23 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.nn.ranks import Ranks
+
+
+class CrossEntropy:
+    """Equations 2 and 3, from each sample's own logit and one number from each shard."""
+
+    def __init__(self, own_logits: Tensor, own_slopes: Tensor, log_samples: float, ranks: Ranks) -> None:
+        self._own_logits, self._own_slopes, self._ranks = own_logits, own_slopes, ranks
+        self._log_samples = log_samples  # the loss is a mean
+        self.losses = torch.empty_like(own_logits)
+
+    def resolve(self, samples: slice, shard_rivals: Tensor) -> tuple[Tensor, Tensor]:
+        rivals = self._ranks.gather(shard_rivals[None]).logsumexp(0)
+        total = rivals.logaddexp(self._own_logits[samples])
+        self.losses[samples] = total - self._own_logits[samples]
+        shift = total + self._log_samples
+        # p - 1 is minus the rivals' share, which keeps its precision when p is nearly 1.
+        return shift, -(rivals - shift).exp() * self._own_slopes[samples]
 
 
 class Margin(NamedTuple):

@@ -1,10 +1,13 @@
 """The collectives that a class-sharded head needs. With one rank each is free."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class Ranks:
         dist.all_gather(list(gathered.chunk(self.size)), rows.contiguous())
         return gathered
 
+    def gather_shares(self, rows: Tensor, total: int) -> Tensor:
+        """All `total` rows, given this rank's `share` of them."""
+        if total % self.size == 0:
+            return self.gather(rows)
+        whole, own = rows.new_zeros(total, *rows.shape[1:]), self.share(total)
+        whole[own.start : own.stop] = rows
+        return self.sum(whole)
+
     def gather_uneven(self, rows: Tensor) -> Tensor:
         counts = self.gather(torch.tensor([len(rows)], device=rows.device)).tolist()
         padded = rows.new_zeros(max(1, *counts), *rows.shape[1:])
@@ -46,10 +57,19 @@ class Ranks:
         parts = self.gather(padded).chunk(self.size)
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
-    def sum_and_split(self, rows: Tensor) -> Tensor:
-        """This rank's rows of the sum over ranks: the adjoint of `gather`."""
+    def gather_lists(self, items: list[T]) -> list[T]:
+        """Every rank's items, in rank order."""
         if self.size == 1:
-            return rows
+            return items
+        gathered: list[list[T]] = [[] for _ in range(self.size)]
+        dist.all_gather_object(gathered, items)
+        return [item for some in gathered for item in some]
+
+    def sum_and_split(self, rows: Tensor) -> Tensor:
+        """This rank's rows of the sum over ranks: the adjoint of `gather_shares`."""
+        if self.size == 1 or len(rows) % self.size:
+            share = self.share(len(rows))
+            return self.sum(rows)[share.start : share.stop]
         own = rows.new_empty(len(rows) // self.size, *rows.shape[1:])
         dist.reduce_scatter(own, list(rows.contiguous().chunk(self.size)))
         return own

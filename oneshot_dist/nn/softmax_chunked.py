@@ -53,7 +53,7 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
             _add_weight_gradient(velocity, slopes, features, weights, inverse_norms)
             rows.velocity[chunk] = velocity
             if start + slice_size >= batch:
-                weights.addcmul_(velocity, sgd.rate, value=-1)
+                weights.sub_(velocity, alpha=sgd.rate)
     return gradient
 
 

@@ -16,7 +16,7 @@ class ClassRows(NamedTuple):
 
 
 class Sgd(NamedTuple):
-    rate: Tensor  # a scalar on the device, so that a captured CUDA graph sees it change
+    rate: float
     momentum: float
     decay: Tensor  # [classes]: each row's gradient gains decay * row
 

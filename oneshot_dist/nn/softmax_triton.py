@@ -1,8 +1,10 @@
-"""`softmax_step` for a GPU.
+"""`softmax_step` for a GPU. The number of dimensions must be a multiple of 8.
 
 One pass reduces the logits, tile by tile, to a log-sum-exp. A second recomputes them a chunk of
 classes at a time and writes the loss's slope at each; those give the feature gradient, and a last
 product applies SGD in its epilogue, so the weight gradient never reaches memory.
+
+Tiles move through tensor descriptors, which read zeros and drop writes past a matrix's edge.
 """
 
 from typing import Any
@@ -11,16 +13,17 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from oneshot_dist.nn.softmax_plain import ClassRows, Sgd, SoftmaxProblem
 
-# Chosen by a sweep on an H100.
-REDUCE_TILES: dict[str, Any] = {"SAMPLES": 128, "CLASSES": 128, "STEP": 64, "num_warps": 4, "num_stages": 3}
-SLOPE_TILES: dict[str, Any] = {"SAMPLES": 128, "CLASSES": 128, "STEP": 64, "num_warps": 4, "num_stages": 3}
-UPDATE_TILES: dict[str, Any] = {"CLASSES": 64, "COLUMNS": 128, "STEP": 64, "num_warps": 4, "num_stages": 4}
-CHUNK_LOGITS = 1 << 26
-_REDUCE_CLASSES = 1 << 20  # a launch; also keeps offsets within 32 bits up to 2,048 dimensions
+# From a sweep on an H100. Two programs fit on a multiprocessor, so each hides the other's epilogue.
+_TILE, _STEP = 128, 64
+_LAUNCH: dict[str, Any] = {"TILE": _TILE, "STEP": _STEP, "num_warps": 4, "num_stages": 3}
+_CHUNK_LOGITS = 1 << 26
+_REDUCE_CLASSES = 1 << 20
 
+Tiles, Value = tl.tensor_descriptor, tl.tensor  # in annotations, which Triton evaluates
 _LOG2_E = tl.constexpr(1.4426950408889634)
 _NO_LOGIT = tl.constexpr(-1e30)
 
@@ -29,43 +32,51 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
     features, inverse_norms = problem.features.contiguous(), problem.inverse_norms
     (batch, dims), classes = features.shape, len(rows.weights)
     shift, target_gradient = problem.resolve(slice(None), _rival_logsumexp(problem, features, rows.operands))
-
-    chunk_size = min(max(CHUNK_LOGITS // batch // 256, 1) * 256, _REDUCE_CLASSES)
-    width = triton.cdiv(max(1, min(chunk_size, classes)), 256) * 256  # whole tiles, so stores need no mask
-    sample_tiles = triton.cdiv(batch, SLOPE_TILES["SAMPLES"])
-    slopes = features.new_empty(batch, width)
-    radial = None if inverse_norms is None else rows.weights.new_empty(sample_tiles, width)
     gradient = rows.weights.new_zeros(batch, dims) if problem.wants_feature_gradient else None
-    for start in range(0, classes, chunk_size):
-        count = min(chunk_size, classes - start)
-        operands = rows.operands[start : start + count]
-        _slopes_kernel[sample_tiles, triton.cdiv(count, SLOPE_TILES["CLASSES"])](
-            features, operands, None if inverse_norms is None else inverse_norms[start:], problem.targets,
-            shift, target_gradient, slopes, radial, batch, count, start, width, dims, **SLOPE_TILES,
+    if not classes:
+        return gradient
+
+    class_tiles = min(max(_CHUNK_LOGITS // batch // _TILE, 1), triton.cdiv(classes, _TILE), 1 << 15)
+    chunk, sample_tiles = class_tiles * _TILE, triton.cdiv(batch, _TILE)
+    slopes = features.new_empty(2, batch, chunk)
+    radial = [None, None] if inverse_norms is None else list(rows.weights.new_empty(2, sample_tiles, chunk))
+    writing, reading = (
+        [_tiles(each, *shape) for each in slopes] for shape in ((_TILE, _TILE), (_STEP, _TILE))
+    )
+    inputs = (
+        _tiles(features, _TILE, _STEP),
+        _tiles(rows.operands, _TILE, _STEP),
+        _tiles(features, _STEP, _TILE),
+    )
+    state = [_tiles(each, _TILE, _TILE // 2) for each in rows]
+    # Slopes are bound by arithmetic and updates by memory, so each launch mixes one chunk's
+    # slopes with the update of the chunk before.
+    for number, first in enumerate(range(0, classes + chunk, chunk)):
+        now, before = number % 2, 1 - number % 2
+        _second_pass_kernel[sample_tiles + triton.cdiv(dims, _TILE), class_tiles](
+            *inputs, *state, writing[now], reading[before], radial[now], radial[before],
+            inverse_norms, problem.targets, shift, target_gradient, sgd.decay, sgd.rate, sgd.momentum,
+            batch, classes, first, chunk, dims, **_LAUNCH,
         )  # fmt: skip
-        if gradient is not None:
-            gradient += slopes[:, :count] @ operands
-        grid = triton.cdiv(dims, UPDATE_TILES["COLUMNS"]), triton.cdiv(count, UPDATE_TILES["CLASSES"])
-        decay = sgd.decay[start : start + count]
-        _update_kernel[grid](
-            slopes, features, rows.weights[start:], rows.velocity[start:], operands,
-            decay if radial is None else decay - radial[:, :count].sum(0),
-            sgd.rate, sgd.momentum, batch, count, width, dims, **UPDATE_TILES,
-        )  # fmt: skip
+        if gradient is not None and first < classes:
+            operands = rows.operands[first : first + chunk]
+            gradient += slopes[now, :, : len(operands)] @ operands
     return gradient
 
 
+def _tiles(matrix: Tensor, *shape: int) -> TensorDescriptor:
+    return TensorDescriptor.from_tensor(matrix, list(shape))
+
+
 def _rival_logsumexp(problem: SoftmaxProblem, features: Tensor, operands: Tensor) -> Tensor:
-    batch, dims = features.shape
+    (batch, dims), classes = features.shape, len(operands)
     total = torch.full((batch,), -torch.inf, device=features.device)
-    for start in range(0, len(operands), _REDUCE_CLASSES):
-        count = min(_REDUCE_CLASSES, len(operands) - start)
-        grid = triton.cdiv(batch, REDUCE_TILES["SAMPLES"]), triton.cdiv(count, REDUCE_TILES["CLASSES"])
+    for first in range(0, classes, _REDUCE_CLASSES):
+        grid = triton.cdiv(batch, _TILE), triton.cdiv(min(_REDUCE_CLASSES, classes - first), _TILE)
         by_tile = total.new_empty(grid[1], batch)
-        inverse_norms = None if problem.inverse_norms is None else problem.inverse_norms[start:]
         _reduce_kernel[grid](
-            features, operands[start:], inverse_norms, problem.targets, by_tile,
-            batch, count, start, dims, **REDUCE_TILES,
+            _tiles(features, _TILE, _STEP), _tiles(operands, _TILE, _STEP), problem.inverse_norms,
+            problem.targets, by_tile, batch, classes, first, dims, **_LAUNCH,
         )  # fmt: skip
         total = total.logaddexp(by_tile.logsumexp(0))
     return total
@@ -73,92 +84,83 @@ def _rival_logsumexp(problem: SoftmaxProblem, features: Tensor, operands: Tensor
 
 @triton.jit
 def _products(
-    features: tl.tensor, operands: tl.tensor, samples: tl.tensor, classes: tl.tensor,
-    batch: tl.tensor, count: tl.tensor, DIMS: tl.constexpr, STEP: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """[samples, classes]. Rows past the end repeat the last one, and the caller ignores them."""
-    step = tl.arange(0, STEP)
-    left = features + tl.minimum(samples, batch - 1)[:, None] * DIMS + step[None, :]
-    right = operands + tl.minimum(classes, count - 1)[None, :] * DIMS + step[:, None]
-    total = tl.zeros((samples.shape[0], classes.shape[0]), tl.float32)
+    features: Tiles, operands: Tiles, sample: Value, row: Value,
+    DIMS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr,
+) -> Value:  # fmt: skip
+    total = tl.zeros((TILE, TILE), tl.float32)
     for at in range(0, DIMS, STEP):
-        if DIMS % STEP == 0:
-            total = tl.dot(tl.load(left + at), tl.load(right + at), total)
-        else:
-            inside = at + step < DIMS
-            total = tl.dot(
-                tl.load(left + at, inside[None, :], 0.0), tl.load(right + at, inside[:, None], 0.0), total
-            )
+        total = tl.dot(features.load([sample, at]), operands.load([row, at]).T, total)
     return total
 
 
-@triton.jit(do_not_specialize=["count", "first"])
+@triton.jit(do_not_specialize=["classes", "first"])
 def _reduce_kernel(
-    features: tl.tensor, operands: tl.tensor, inverse_norms: tl.tensor, targets: tl.tensor,
-    by_tile: tl.tensor, batch: tl.tensor, count: tl.tensor, first: tl.tensor,
-    DIMS: tl.constexpr, SAMPLES: tl.constexpr, CLASSES: tl.constexpr, STEP: tl.constexpr,
+    features: Tiles, operands: Tiles, inverse_norms: Value, targets: Value, by_tile: Value,
+    batch: Value, classes: Value, first: Value, DIMS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr,
 ) -> None:  # fmt: skip
-    samples = tl.program_id(0) * SAMPLES + tl.arange(0, SAMPLES)
-    classes = tl.program_id(1) * CLASSES + tl.arange(0, CLASSES)
-    logits = _products(features, operands, samples, classes, batch, count, DIMS, STEP)
+    sample, row = tl.program_id(0) * TILE, first + tl.program_id(1) * TILE
+    samples, rows = sample + tl.arange(0, TILE), row + tl.arange(0, TILE)
+    own = tl.load(targets + samples, samples < batch, -1).to(tl.int32)
+    logits = _products(features, operands, sample, row, DIMS, TILE, STEP)
     if inverse_norms is not None:
-        logits *= tl.load(inverse_norms + classes, classes < count, 0.0)[None, :]
-    own = (tl.load(targets + samples, samples < batch, -1) - first).to(tl.int32)
-    logits = tl.where((classes < count)[None, :] & (classes[None, :] != own[:, None]), logits, _NO_LOGIT)
+        logits *= tl.load(inverse_norms + rows, rows < classes, 0.0)[None, :]
+    logits = tl.where((rows < classes)[None, :] & (rows[None, :] != own[:, None]), logits, _NO_LOGIT)
     peak = tl.maximum(tl.max(logits, 1), _NO_LOGIT / 2)  # so that a tile with no rival sums to zero
     total = tl.sum(tl.exp2(logits * _LOG2_E - (peak * _LOG2_E)[:, None]), 1)
     tl.store(by_tile + tl.program_id(1) * batch + samples, peak + tl.log(total), samples < batch)
 
 
-@triton.jit(do_not_specialize=["count", "first"])
-def _slopes_kernel(
-    features: tl.tensor, operands: tl.tensor, inverse_norms: tl.tensor, targets: tl.tensor,
-    shifts: tl.tensor, target_gradients: tl.tensor, slopes: tl.tensor, radial: tl.tensor,
-    batch: tl.tensor, count: tl.tensor, first: tl.tensor, width: tl.tensor,
-    DIMS: tl.constexpr, SAMPLES: tl.constexpr, CLASSES: tl.constexpr, STEP: tl.constexpr,
+@triton.jit(do_not_specialize=["classes", "first"])
+def _second_pass_kernel(
+    features: Tiles, operands: Tiles, features_by_column: Tiles, weights: Tiles, velocity: Tiles, new_operands: Tiles,
+    new_slopes: Tiles, old_slopes: Tiles, new_radial: Value, old_radial: Value,
+    inverse_norms: Value, targets: Value, shifts: Value, target_gradients: Value, decays: Value,
+    rate: Value, momentum: Value, batch: Value, classes: Value, first: Value, chunk: Value,
+    DIMS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr,
 ) -> None:  # fmt: skip
-    samples = tl.program_id(0) * SAMPLES + tl.arange(0, SAMPLES)
-    classes = tl.program_id(1) * CLASSES + tl.arange(0, CLASSES)
-    logits = _products(features, operands, samples, classes, batch, count, DIMS, STEP)
-    if inverse_norms is not None:
-        inverse = tl.load(inverse_norms + classes, classes < count, 0.0)
-        logits *= inverse[None, :]
-    real = samples < batch
-    own = (tl.load(targets + samples, real, -1) - first).to(tl.int32)
-    slope = tl.exp2(logits * _LOG2_E - (tl.load(shifts + samples, real, -_NO_LOGIT) * _LOG2_E)[:, None])
-    own_slope = tl.load(target_gradients + samples, real, 0.0)
-    slope = tl.where(classes[None, :] == own[:, None], own_slope[:, None], slope)
-    if inverse_norms is not None:
-        # Normalising a row removes its gradient's part along the row, which acts as a decay.
-        along = tl.sum(slope * logits, 0) * inverse * inverse
-        tl.store(radial + tl.program_id(0) * width + classes, along)
-        slope *= inverse[None, :]
-    tl.store(slopes + samples[:, None] * width + classes[None, :], slope, real[:, None])
+    role, place, sample_tiles = tl.program_id(0), tl.program_id(1) * TILE, tl.cdiv(batch, TILE)
+    places = place + tl.arange(0, TILE)  # in the chunk
+    if role < sample_tiles:
+        if first + place < classes:
+            samples, rows = role * TILE + tl.arange(0, TILE), first + places
+            own = tl.load(targets + samples, samples < batch, -1).to(tl.int32)
+            shift = tl.load(shifts + samples, samples < batch, -_NO_LOGIT) * _LOG2_E
+            own_slope = tl.load(target_gradients + samples, samples < batch, 0.0)
+            logits = _products(features, operands, role * TILE, first + place, DIMS, TILE, STEP)
+            if inverse_norms is not None:
+                inverse = tl.load(inverse_norms + rows, rows < classes, 0.0)
+                logits *= inverse[None, :]
+            slopes = tl.exp2(logits * _LOG2_E - shift[:, None])
+            slopes = tl.where(rows[None, :] == own[:, None], own_slope[:, None], slopes)
+            if inverse_norms is not None:
+                # Normalising a row removes its gradient's part along the row, which acts as a decay.
+                tl.store(new_radial + role * chunk + places, tl.sum(slopes * logits, 0) * inverse * inverse)
+                slopes *= inverse[None, :]
+            new_slopes.store([role * TILE, place], slopes.to(new_slopes.dtype))
+    elif first > 0 and first - chunk + place < classes:
+        row, column = first - chunk + place, (role - sample_tiles) * TILE
+        decay = tl.load(decays + first - chunk + places, first - chunk + places < classes, 0.0)
+        if inverse_norms is not None:
+            for tile in range(sample_tiles):
+                decay -= tl.load(old_radial + tile * chunk + places)
+        gradient = tl.zeros((TILE, TILE), tl.float32)
+        for at in range(0, batch, STEP):
+            gradient = tl.dot(old_slopes.load([at, place]).T, features_by_column.load([at, column]), gradient)
+        # Half a tile at a time, or the registers spill.
+        left, right = tl.split(gradient.reshape(TILE, 2, TILE // 2).permute(0, 2, 1))
+        _sgd(left, weights, velocity, new_operands, row, column, decay, rate, momentum)
+        _sgd(right, weights, velocity, new_operands, row, column + TILE // 2, decay, rate, momentum)
 
 
-@triton.jit(do_not_specialize=["count"])
-def _update_kernel(
-    slopes: tl.tensor, features: tl.tensor, weights: tl.tensor, velocity: tl.tensor, operands: tl.tensor,
-    decay: tl.tensor, rate: tl.tensor, momentum: tl.tensor,
-    batch: tl.tensor, count: tl.tensor, width: tl.tensor,
-    DIMS: tl.constexpr, CLASSES: tl.constexpr, COLUMNS: tl.constexpr, STEP: tl.constexpr,
+@triton.jit
+def _sgd(
+    gradient: Value, weights: Tiles, velocity: Tiles, operands: Tiles, row: Value, column: Value,
+    decay: Value, rate: Value, momentum: Value,
 ) -> None:  # fmt: skip
-    columns = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
-    classes = tl.program_id(1) * CLASSES + tl.arange(0, CLASSES)
-    gradient = tl.zeros((CLASSES, COLUMNS), tl.float32)
-    for at in range(0, batch, STEP):
-        samples = at + tl.arange(0, STEP)
-        real = samples < batch
-        left = tl.load(slopes + samples[None, :] * width + classes[:, None], real[None, :], 0.0)
-        inside = real[:, None] & (columns < DIMS)[None, :]
-        right = tl.load(features + samples[:, None] * DIMS + columns[None, :], inside, 0.0)
-        gradient = tl.dot(left, right, gradient)
-    cells = classes[:, None] * DIMS + columns[None, :]
-    inside = (classes < count)[:, None] & (columns < DIMS)[None, :]
-    row = tl.load(weights + cells, inside)
-    gradient += tl.load(decay + classes, classes < count)[:, None] * row
-    gradient += momentum * tl.load(velocity + cells, inside).to(tl.float32)
-    row -= tl.load(rate) * gradient
-    tl.store(velocity + cells, gradient, inside)
-    tl.store(weights + cells, row, inside)
-    tl.store(operands + cells, row, inside)
+    tile = weights.load([row, column])
+    gradient += decay[:, None] * tile
+    gradient += momentum * velocity.load([row, column]).to(tl.float32)
+    velocity.store([row, column], gradient.to(velocity.dtype))
+    tile -= rate * gradient
+    weights.store([row, column], tile)
+    operands.store([row, column], tile.to(operands.dtype))

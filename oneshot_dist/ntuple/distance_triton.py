@@ -26,6 +26,8 @@ def tuple_distances(queries: Tensor, packed: Tensor, classes: int) -> Tensor:
     blocks, tuples, vectors, words, _ = packed.shape
     by_tuple = _words(queries).permute(1, 2, 0).contiguous()
     distances = packed.new_empty(len(queries), blocks * _LANES)
+    if not len(queries):
+        return distances[:, :classes]
     _kernel[(triton.cdiv(len(queries), TILES["QUERIES"]) * blocks,)](
         by_tuple, packed, distances, len(queries), blocks * _LANES,
         tuples, vectors, words, _LANES, packed.is_cuda, **TILES,

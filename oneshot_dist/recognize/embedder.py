@@ -8,18 +8,22 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.resnet import ResNet
-from oneshot_dist.runtime import Seat
 from oneshot_dist.spec import Network
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Backbone, OnnxFile
 from oneshot_dist.vision.embed import OnnxEmbedder
+from oneshot_dist.workers import Seat
 
 _PIXELS_A_BATCH = {"cpu": 16 * 112**2, "cuda": 512 * 112**2}
 
 
-def build_network(network: Network) -> ResNet:
-    return ResNet(int(network.architecture.removeprefix("resnet")), network.width, network.standardize)
+def build_network(network: Network, crop_size: int) -> ResNet | IResNet:
+    improved, _, depth = network.architecture.partition("resnet")
+    if improved:
+        return IResNet(int(depth), network.width, crop_size)
+    return ResNet(int(depth), network.width, network.standardize)
 
 
 class Embedder:
@@ -31,7 +35,7 @@ class Embedder:
             onnx = OnnxEmbedder(data, self._source, stored.pixels, seat.threads)
             self._embed = lambda crops: torch.from_numpy(onnx(crops))
         else:
-            network = build_network(stored.network)
+            network = build_network(stored.network, stored.crop_size)
             network.load_state_dict(safetensors.torch.load(data))
             self._embed = _Inference(network, self._device)
 

@@ -30,8 +30,14 @@ class Matches(NamedTuple):
 
 
 class Gallery:
-    def __init__(self, model: Model, device: str) -> None:
-        self._chunks = [_LoadedChunk(model, chunk, device) for chunk in model.manifest.chunks]
+    def __init__(self, model: Model, device: str, share: range) -> None:
+        """Holds only the classes in `share`, and reads only their files."""
+        chunks = [
+            each
+            for each in model.manifest.chunks
+            if share.start < each.first + each.rows and each.first < share.stop
+        ]
+        self._chunks = [_LoadedChunk(model, chunk, device, share) for chunk in chunks]
 
     def match(self, features: Tensor) -> Matches:
         """`features` are of unit length. The answers are on the CPU."""
@@ -45,9 +51,10 @@ class Gallery:
 
 
 class _LoadedChunk:
-    def __init__(self, model: Model, chunk: Chunk, device: str) -> None:
-        self._first = chunk.first
-        arrays = (torch.from_numpy(array).to(device) for array in chunk.read(model.root))
+    def __init__(self, model: Model, chunk: Chunk, device: str, share: range) -> None:
+        self._first = max(chunk.first, share.start)
+        rows = slice(self._first - chunk.first, share.stop - chunk.first)
+        arrays = (torch.tensor(array[rows], device=device) for array in chunk.read(model.root))
         self._weights, self._centres, vectors, self._baselines = arrays
         self._tuples = TupleTable(vectors, torch.tensor(model.manifest.tuple_positions))
 

@@ -33,6 +33,7 @@ class Backbone(BaseModel):
     kind: Literal["backbone"] = "backbone"
     file: StoredFile
     network: Network
+    crop_size: int
 
 
 class ClassArrays(NamedTuple):
@@ -113,6 +114,10 @@ class Model:
                 return cls(root, version, manifest)
             except FileExistsError:  # another training ended first; both are kept
                 version += 1
+
+    @property
+    def classes(self) -> int:
+        return sum(chunk.rows for chunk in self.manifest.chunks)
 
     def people(self, columns: list[str] | None = None) -> pa.Table:
         return read_table(self.root, self.manifest.people, columns)

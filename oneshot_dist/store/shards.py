@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import BaseModel
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.storage import Location
@@ -14,6 +15,7 @@ from oneshot_dist.store.tables import read_table, write_table
 
 STRANGER = -1
 MANIFEST = "shards.json"
+_SUFFIXES = {b"\xff\xd8": "jpg", b"\x89P": "png", b"RI": "webp"}  # by how the image starts
 
 # A row for each photo given to ingest. Only those whose status is "ok" are in the tar.
 INDEX = pa.schema(
@@ -33,9 +35,7 @@ PEOPLE = pa.schema(
 )
 
 
-class Shard(Record):
-    FORMAT = "oneshot-shard"
-
+class Shard(BaseModel):
     tar: StoredFile
     index: StoredFile
     images: int
@@ -80,37 +80,31 @@ class ShardWriter:
         self._rows: list[dict[str, object]] = []
         self._images = 0
 
-    def add(self, key: int, label: int, path: str, jpeg: bytes) -> None:
+    def add(self, key: int, label: int, path: str, image: bytes) -> None:
         offset = self._buffer.tell() + tarfile.BLOCKSIZE
-        for suffix, data in (("jpg", jpeg), ("cls", b"%d" % label)):
+        for suffix, data in ((_SUFFIXES[image[:2]], image), ("cls", b"%d" % label)):
             member = tarfile.TarInfo(f"{key:09d}.{suffix}")
             member.size = len(data)
             self._tar.addfile(member, io.BytesIO(data))
         self._images += 1
         self._rows.append(
-            {"key": key, "label": label, "path": path, "status": "ok", "offset": offset, "size": len(jpeg)}
+            {"key": key, "label": label, "path": path, "status": "ok", "offset": offset, "size": len(image)}
         )
 
     def skip(self, key: int, label: int, path: str, status: str, detail: str) -> None:
         self._rows.append({"key": key, "label": label, "path": path, "status": status, "detail": detail})
 
-    def finish(self, root: Location, number: int) -> Shard:
-        """The shard's own record comes last; an ingest that resumes keeps the shards that have one."""
+    def finish(self, root: Location, name: str) -> Shard:
         self._tar.close()
-        shard = Shard(
-            tar=StoredFile.write(root, f"shard-{number:06d}.tar", self._buffer.getvalue()),
-            index=write_table(root, f"index/{number:06d}.parquet", pa.Table.from_pylist(self._rows, INDEX)),
+        return Shard(
+            tar=StoredFile.write(root, f"shard-{name}.tar", self._buffer.getvalue()),
+            index=write_table(root, f"index/{name}.parquet", pa.Table.from_pylist(self._rows, INDEX)),
             images=self._images,
         )
-        shard_record(root, number).write(shard.to_bytes())
-        return shard
 
 
-def shard_record(root: Location, number: int) -> Location:
-    return root / f"index/{number:06d}.json"
-
-
-def slice_crops(tar: bytes, index: pa.Table) -> list[bytes]:
-    """The JPEGs of the index's rows, with no parsing of the tar."""
+def slice_crops(tar: bytes, index: pa.Table) -> list[memoryview]:
+    """The images of the index's rows, with no parsing of the tar."""
     spans = zip(index["offset"].to_pylist(), index["size"].to_pylist(), strict=True)
-    return [tar[offset : offset + size] for offset, size in spans]
+    whole = memoryview(tar)
+    return [whole[offset : offset + size] for offset, size in spans]

@@ -1,4 +1,4 @@
-"""The Ray Data worker of tag: files in, rows of results out."""
+"""The first Ray Data worker of tag: files in, faces and their matches out."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
@@ -10,43 +10,37 @@ import pyarrow as pa
 
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.recognize.recognizer import Recognizer
-from oneshot_dist.runtime import Seat
 from oneshot_dist.store.model import Model
-from oneshot_dist.store.results import ROWS
+from oneshot_dist.store.results import DETECTIONS
 from oneshot_dist.vision.decode import decode_photo
 from oneshot_dist.vision.finder import FaceFinder
 from oneshot_dist.vision.photos import read_photo_file
+from oneshot_dist.workers import Seat
 
 Row = dict[str, Any]
 
 
 class Tagger:
-    def __init__(self, seat: Seat, model: Model, detector: bytes | None) -> None:
+    def __init__(
+        self, seat: Seat, model: Model, scorers: int, detector: bytes | None, largest_crop: int | None
+    ) -> None:
         cv2.setNumThreads(1)
-        self._finder = FaceFinder(detector, model.manifest.crop_size)
-        self._recognizer = Recognizer(model, seat)
-        self._person_ids = model.people(["person_id"])["person_id"]
+        self._finder, self._largest_crop = FaceFinder(detector, model.manifest.crop_size), largest_crop
+        self._recognizer = Recognizer(seat, model, scorers)
         self._threads = ThreadPoolExecutor(seat.threads + 1)  # one more, to wait on storage
 
     def __call__(self, files: pa.Table) -> pa.Table:
         found = [face for faces in self._threads.map(self._detect, files.to_pylist()) for face in faces]
-        faces = [row for row, crop in found if crop is not None]
-        if faces:
-            matches = self._recognizer(np.stack([crop for _, crop in found if crop is not None]))
-            columns = {
-                "candidate_id": self._person_ids.take(matches.row.numpy()).to_pylist(),
-                "score": matches.score.tolist(),
-                "ntuple_candidate_id": self._person_ids.take(matches.ntuple_row.numpy()).to_pylist(),
-                "ntuple_score": matches.ntuple_score.tolist(),
-            }
-            for number, row in enumerate(faces):
-                row.update({name: values[number] for name, values in columns.items()})
-        return pa.Table.from_pylist([row for row, _ in found], ROWS)
+        return self._recognizer(
+            pa.Table.from_pylist([row for row, _ in found], DETECTIONS), [crop for _, crop in found]
+        )
 
     def _detect(self, file: Row) -> list[tuple[Row, np.ndarray | None]]:
         try:
             data = read_photo_file(file["path"], file["size"])
             photo = decode_photo(data)
+            if self._largest_crop and max(photo.shape) > self._largest_crop:
+                raise BadImageError("not_a_crop", "the model has no detector; add --detector yunet, or none")
         except BadImageError as error:
             return [(file | {"status": error.status, "detail": error.detail}, None)]
         content = hashlib.sha256(data).hexdigest()

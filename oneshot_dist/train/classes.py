@@ -5,6 +5,7 @@ from torch import Tensor
 
 from oneshot_dist.ntuple.classifier import TupleTable, cohort_rows, quantize
 from oneshot_dist.store.model import Chunk, ClassArrays
+from oneshot_dist.train.checkpointer import require_finite
 from oneshot_dist.train.context import Context
 from oneshot_dist.train.features import ClassFeatures
 from oneshot_dist.train.plan import Plan
@@ -20,6 +21,7 @@ def store_classes(
     for rows in own.chunks():
         first = own.share.start + rows.start
         vectors = quantize(own.spread(rows, plan.spec.ntuple.vectors).to(device))
+        require_finite({"weights": weights[rows]}, "the end of phase two")
         baselines = TupleTable(vectors, positions).baselines(cohort, cohort_classes.to(device) - first)
         arrays = (
             each.cpu().numpy() for each in (weights[rows], own.centres(rows).half(), vectors, baselines)

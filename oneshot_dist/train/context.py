@@ -24,6 +24,14 @@ class Context:
     threads: int
     readers: int
     report: Callable[[Report], None]
+    neighbours: int = 1  # workers on this machine
+
+    def reseed(self, seed: int, step: int) -> None:
+        """Random draws depend on the step alone, so that a resumed run repeats them."""
+        state = hash((seed, step, self.ranks.rank)) % 2**63  # a tuple of integers hashes alike everywhere
+        torch.default_generator.manual_seed(state)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(state)
 
 
 class Meter:
@@ -31,6 +39,7 @@ class Meter:
 
     def __init__(self, context: Context, stage: str, total: int, done: int = 0) -> None:
         self._context, self._stage, self._total, self._done = context, stage, total, done
+        self._resumed_at = done
         self._reports: list[Report] = []
         self._begin_interval()
 
@@ -74,7 +83,9 @@ class Meter:
         late = [each for each in self._reports if each.done > (first + self._done) / 2] or self._reports
         seconds = sum(each.seconds for each in late)
         return {
+            "workers": self._context.ranks.size,
             "steps": self._done,
+            "resumed_at_step": self._resumed_at or None,
             "images_per_second": round(sum(each.samples for each in late) / seconds, 1),
             "data_wait_share": round(sum(each.waited_seconds for each in late) / seconds, 4),
             "losses": self._reports[-1].losses,

@@ -10,52 +10,98 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.nn.flat import FlatBackbone
-from oneshot_dist.nn.head import ShardedHead
+from oneshot_dist.nn.head import ShardedHead, Update
+
+_MOMENTUM = "momentum_buffer"
 
 
 class Engine:
-    def __init__(self, backbone: FlatBackbone, head: ShardedHead, zero_stage: int) -> None:
-        self.backbone, self.head, self._zero_stage = backbone, head, zero_stage
+    """Every rank must call each method together. A global batch is `parts` times `part_size` samples."""
+
+    def __init__(
+        self, backbone: FlatBackbone, head: ShardedHead, zero_stage: int, part_size: int, parts: int = 1
+    ) -> None:
+        self.backbone, self.head = backbone, head
+        self._zero_stage, self._part_size, self._parts = zero_stage, part_size, parts
+        backbone.pad_to_multiple(head.ranks.size)  # ZeRO 3 cannot restore momentum in unequal pieces
         settings = head.settings
         self._optimizer = torch.optim.SGD(
             backbone.parameters(), 0, settings.momentum, weight_decay=settings.weight_decay
         )
-        self._engine, *_ = _deepspeed(backbone.flat.device).initialize(
-            model=backbone, optimizer=self._optimizer, config=_config(zero_stage)
+        self._deepspeed = _import_deepspeed(backbone.flat.device)
+        self._engine, *_ = self._deepspeed.initialize(
+            model=backbone, optimizer=self._optimizer, config=_config(zero_stage, parts)
         )
 
     def step(self, crops: Tensor, labels: Tensor, rate: float) -> dict[str, Tensor]:
-        """One SGD step on every rank's own samples. Returns the loss terms."""
+        """One SGD step, given this rank's share of each part. Returns the loss terms."""
+        ranks = self.head.ranks
         self._optimizer.param_groups[0]["lr"] = rate
-        self.head.rate.fill_(rate)
-        features = self._engine(crops)
-        losses, gradient = self.head.step(features.detach(), labels)
-        assert gradient is not None
-        # The gradient is already that of the global mean, and DeepSpeed will average over ranks.
-        self._engine.backward((features * (gradient * self.head.ranks.size)).sum())
-        self._engine.step()
-        return losses
+        all_labels = torch.stack(
+            [ranks.gather_shares(part, self._part_size) for part in labels.chunk(self._parts)]
+        )
+        update = Update(self.head, all_labels, rate)
+        for part in crops.chunk(self._parts):
+            features = self._engine(part)
+            gradient = update.add(
+                ranks.gather_shares(features.detach(), self._part_size), wants_gradient=True
+            )
+            assert gradient is not None
+            # It is already the gradient of the global mean, and DeepSpeed will average over ranks and parts.
+            self._engine.backward(
+                (features * (ranks.sum_and_split(gradient) * (ranks.size * self._parts))).sum()
+            )
+            self._engine.step()
+        return update.losses
 
     def network_state(self) -> dict[str, Tensor]:
-        """The whole network on the CPU. Every rank must call this."""
-        from deepspeed import zero
-
-        with zero.GatheredParameters(self.backbone.flat, enabled=self._zero_stage == 3):
+        """A copy of the whole network, on the CPU."""
+        with self._deepspeed.zero.GatheredParameters(self.backbone.flat, enabled=self._zero_stage == 3):
             weights = self.backbone.unflatten(self.backbone.flat.detach().clone())
-        ranks = self.head.ranks
-        # Each rank kept BatchNorm statistics of its own batches.
-        state = {
-            name: weights[name]
-            if name in weights
-            else ranks.sum(each / ranks.size)
-            if each.is_floating_point()
-            else each
-            for name, each in self.backbone.network.state_dict().items()
-        }
-        return {name: each.cpu().contiguous() for name, each in state.items()}
+        state, ranks = self.backbone.network.state_dict(), self.head.ranks
+        for name, each in self.backbone.network.named_buffers():
+            if name.endswith(("running_mean", "running_var")):  # each rank kept those of its own batches
+                state[name] = (ranks.sum(each.double()) / ranks.size).to(each.dtype)
+        return _copied_to_cpu(state | weights)
+
+    def momentum_state(self) -> dict[str, Tensor]:
+        """By layer, so that it does not depend on how ZeRO split it."""
+        flat = self.backbone.flat
+        if not self.head.settings.momentum:
+            return {}
+        if self._zero_stage:
+            momentum = self._deepspeed.utils.safe_get_full_optimizer_state(flat, _MOMENTUM)
+        else:
+            momentum = self._optimizer.state[flat][_MOMENTUM]
+        return _copied_to_cpu(self.backbone.unflatten(momentum))
+
+    def restore_momentum(self, by_name: dict[str, Tensor], some_crops: Tensor) -> None:
+        if not by_name:
+            return
+        # The optimizer has no momentum to set until it has taken a step, so it takes one of length zero.
+        statistics = [each.clone() for each in self.backbone.network.buffers()]
+        self._optimizer.param_groups[0]["lr"] = 0
+        for part in some_crops.chunk(self._parts):
+            features = self._engine(part)
+            self._engine.backward((features * 0).sum())
+            self._engine.step()
+        for buffer, saved in zip(self.backbone.network.buffers(), statistics, strict=True):
+            buffer.copy_(saved)
+        flat = self.backbone.flat
+        momentum = self.backbone.flatten(by_name).to(flat.device)
+        if self._zero_stage:
+            self._deepspeed.utils.safe_set_full_optimizer_state(flat, momentum, _MOMENTUM)
+        else:
+            self._optimizer.state[flat][_MOMENTUM].copy_(momentum)
 
 
-def _deepspeed(device: torch.device) -> Any:
+def _copied_to_cpu(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name: each.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, each in state.items()
+    }
+
+
+def _import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
     os.environ["LOCAL_RANK"] = str(device.index or 0)  # which it takes to be the GPU's number
     import deepspeed
@@ -65,9 +111,10 @@ def _deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
-def _config(zero_stage: int) -> dict[str, Any]:
+def _config(zero_stage: int, parts: int) -> dict[str, Any]:
     return {
         "train_micro_batch_size_per_gpu": 1,  # used only in its logs
+        "gradient_accumulation_steps": parts,
         "gradient_clipping": 0.0,  # the default is 1
         "zero_allow_untested_optimizer": True,
         # The gradient's norm and the timer would each make the CPU wait for the GPU at every step.

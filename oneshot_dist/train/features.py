@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.store.model import CHUNK_ROWS, REFERENCES
+from oneshot_dist.store.model import CHUNK_ROWS, REFERENCES, Backbone, OnnxFile
 from oneshot_dist.store.records import StoredFile
 from oneshot_dist.store.shards import STRANGER
 from oneshot_dist.store.tables import write_table
 from oneshot_dist.train.context import Context, Meter
 from oneshot_dist.train.deal import Deal
-from oneshot_dist.train.feed import Batch, hand_size, read_batches
+from oneshot_dist.train.feed import Batch, read_batches
 from oneshot_dist.train.plan import Plan
 from oneshot_dist.vision.decode import encode_crop
 from oneshot_dist.vision.views import view
+from oneshot_dist.workers import Seat
 
 _BATCH = {"cpu": 128, "cuda": 1024}
 
@@ -56,13 +57,14 @@ class ClassFeatures(NamedTuple):
         return classes[(classes >= self.share.start) & (classes < self.share.stop)] - self.share.start
 
 
-def embed_photos(plan: Plan, context: Context, embedder: Embedder) -> tuple[ClassFeatures, list[StoredFile]]:
+def embed_photos(
+    stored: OnnxFile | Backbone, plan: Plan, context: Context
+) -> tuple[ClassFeatures, list[StoredFile]]:
     """Also stores the reference crops that this rank comes across."""
     ranks, stream, size = context.ranks, plan.all_photos, _BATCH[context.device.type]
-    hands = Deal([range(stream.epoch_size)], ranks.size, hand_size(size)).hands(ranks.rank)
-    crop_size = stream.shards.manifest.crop_size
-    dims = embedder(np.zeros((1, crop_size, crop_size, 3), np.uint8)).shape[1]
-    collector, references = _Collector(plan, context, dims), _References(plan, ranks.rank)
+    embedder = Embedder(plan.root, stored, Seat(context.device.type, context.threads))
+    hands = Deal([range(stream.epoch_size)], [size] * ranks.size).hands(ranks.rank)
+    collector, references = _Collector(plan, context), _References(plan, ranks.rank)
     meter = Meter(context, "embedding", sum(len(stretch) for hand in hands for stretch in hand) * ranks.size)
 
     # Every rank must join each exchange, though the last hands differ in size.
@@ -78,16 +80,18 @@ def embed_photos(plan: Plan, context: Context, embedder: Embedder) -> tuple[Clas
 
 
 class _Collector:
-    def __init__(self, plan: Plan, context: Context, dims: int) -> None:
-        self._ranks, self._device, self._dims = context.ranks, context.device, dims
+    def __init__(self, plan: Plan, context: Context) -> None:
+        self._ranks, self._device = context.ranks, context.device
         self._share = context.ranks.share(plan.roster.classes)
         self._bounds = torch.tensor(context.ranks.bounds(plan.roster.classes))
         photos = torch.tensor(plan.roster.photos, dtype=torch.int64)
-        views = -(-plan.spec.ntuple.vectors // photos)
-        self._views = torch.cat([views, torch.ones(1, dtype=torch.int64)])  # a stranger reads the last
+        counts = torch.from_numpy(plan.roster.stored_features(plan.spec.ntuple.vectors))
+        self._views = torch.cat(
+            [counts // photos, torch.ones(1, dtype=torch.int64)]
+        )  # a stranger reads the last
         own = slice(self._share.start, self._share.stop)
-        self._photos, self._counts = photos[own], (photos * views)[own]
-        self._features = torch.empty(int(self._counts.sum()), dims, dtype=torch.float16)
+        self._photos, self._counts = photos[own], counts[own]
+        self._features = torch.empty(int(self._counts.sum()), plan.dims, dtype=torch.float16)
         self._labels = torch.empty(len(self._features), 3, dtype=torch.int64)  # class, view, key
         self._filled = 0
         self._strangers = [self._features[:0]]

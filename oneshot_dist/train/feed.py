@@ -12,17 +12,11 @@ from torch import Tensor
 from oneshot_dist.train.source import read_hands
 from oneshot_dist.train.stream import Stream
 
-_HAND_SAMPLES = 2048
-
 
 class Batch(NamedTuple):
     keys: Tensor
     rows: Tensor
     crops: Tensor  # [n, size, size, 3] RGB bytes
-
-
-def hand_size(batch_size: int) -> int:
-    return batch_size * max(1, _HAND_SAMPLES // batch_size)
 
 
 def read_batches(

@@ -1,32 +1,86 @@
-"""Runs a plan on Ray Train."""
+"""Runs a plan on Ray Train, and starts the workers again if one is lost."""
 
 import logging
-import os
+import pkgutil
+import secrets
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from oneshot_dist.errors import OneShotError
-from oneshot_dist.runtime import cluster_resources, user_errors_unwrapped
-from oneshot_dist.train.plan import Outcome, Plan, Report
+from oneshot_dist.errors import OneShotError, WorkerLostError
+from oneshot_dist.progress import notice
+from oneshot_dist.runtime import (
+    cluster_resources,
+    ensure_ray,
+    this_node,
+    user_errors_unwrapped,
+    whole_or_fraction,
+)
+from oneshot_dist.spec import TrainSpec
+from oneshot_dist.train.plan import Plan, Report
+
+_MOST_WORKERS_A_CORE = 8
 
 
-def launch(plan: Plan, on_report: Callable[[Report], None]) -> Outcome:
-    cpus, gpus = cluster_resources(plan.spec.device)
-    workers = plan.spec.workers or gpus or 1
-    if 0 < gpus < workers:
-        raise OneShotError(
-            f"{workers} workers need a GPU each, and Ray has {gpus}; ask for fewer, or set device=cpu"
-        )
-
+def launch(
+    plan: Plan, on_report: Callable[[Report], None], work: str = "oneshot_dist.train.worker:train"
+) -> Any:
+    """`work` is "module:function". Returns what it does on rank 0."""
+    ensure_ray()
     import ray
-    from ray.train import RunConfig, ScalingConfig
+    from ray.train import RunConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
-    from ray.util.queue import Queue
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    reports = Queue(actor_options={"num_cpus": 0})
+    with _reports_to(on_report) as reports, tempfile.TemporaryDirectory() as scratch:
+        config = {"plan": ray.put(plan), "reports": reports, "work": work}
+        # Ray Train's own retries would also repeat a job that a bad shard or a NaN has stopped.
+        restarts = plan.spec.checkpoint.restarts
+        while True:
+            fresh_run = RunConfig(name=f"oneshot-{secrets.token_hex(4)}", storage_path=scratch)
+            trainer = TorchTrainer(
+                _run_worker,
+                train_loop_config=config,
+                scaling_config=_scaling(plan.spec),
+                run_config=fresh_run,
+            )
+            try:
+                with user_errors_unwrapped():
+                    return trainer.fit().return_value
+            except (
+                WorkerLostError,
+                TrainingFailedError,
+            ) as error:  # the second, when a peer's death is seen first
+                if not restarts:
+                    raise
+                restarts -= 1
+                notice(f"Restarting from the last checkpoint after: {str(error).strip().splitlines()[-1]}")
+
+
+def _scaling(spec: TrainSpec) -> Any:
+    from ray.train import ScalingConfig
+
+    cpus, gpus = cluster_resources(spec.device)
+    least = spec.workers or (1 if spec.max_workers else gpus or 1)
+    if least > (gpus or cpus * _MOST_WORKERS_A_CORE):
+        has = f"{gpus} GPUs, and each needs one" if gpus else f"only {cpus} cores and no GPU"
+        raise OneShotError(f"{least} workers can never start: Ray has {has}")
+    return ScalingConfig(
+        num_workers=(least, spec.max_workers) if spec.max_workers else least,
+        elastic_resize_monitor_interval_s=60 * spec.checkpoint.minutes,  # a resize goes back to a checkpoint
+        use_gpu=bool(gpus),
+        resources_per_worker={"CPU": whole_or_fraction(cpus / least), "GPU": min(gpus, 1)},
+    )
+
+
+@contextmanager
+def _reports_to(on_report: Callable[[Report], None]) -> Iterator[Any]:
+    from ray.util.queue import Queue
+
+    # On this node, since it must outlive the loss of any other.
+    reports = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
 
     def listen() -> None:
         for report in iter(reports.get, None):
@@ -34,30 +88,15 @@ def launch(plan: Plan, on_report: Callable[[Report], None]) -> Outcome:
 
     listener = threading.Thread(target=listen, daemon=True)
     listener.start()
-    cores = max(1, min(cpus // workers, os.cpu_count() or 1))
-    # Workers that reserved every core would starve Ray Data's readers, and the job would hang.
-    reserved = int(100 * min(1, cpus / workers / 2)) / 100
     try:
-        # Ray Train resumes a run whose folder it has seen, even a finished one.
-        with tempfile.TemporaryDirectory() as scratch, user_errors_unwrapped():
-            trainer = TorchTrainer(
-                _run_worker,
-                train_loop_config={"plan": ray.put(plan), "reports": reports, "cores": cores},
-                scaling_config=ScalingConfig(
-                    num_workers=workers,
-                    use_gpu=bool(gpus),
-                    resources_per_worker={"CPU": reserved, "GPU": min(gpus, 1)},
-                ),
-                run_config=RunConfig(name=plan.folder.replace("/", "-"), storage_path=scratch),
-            )
-            return trainer.fit().return_value
+        yield reports
     finally:
         reports.put(None)
         listener.join()
         reports.shutdown()
 
 
-def _run_worker(config: dict[str, Any]) -> Outcome:
+def _run_worker(config: dict[str, Any]) -> Any:
     from oneshot_dist.train.worker import run_worker
 
-    return run_worker(config)
+    return run_worker(pkgutil.resolve_name(config["work"]), config)

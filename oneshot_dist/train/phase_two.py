@@ -1,54 +1,93 @@
-"""Phase two: the MLR over base and low-shot people, on frozen features, with the UP loss."""
+"""Phase two: the MLR over base and low-shot people, with oversampling and the UP loss."""
 
 import math
 
 import numpy as np
+import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from oneshot_dist.nn.head import HeadSettings, ShardedHead
+from oneshot_dist.nn.head import ShardedHead
 from oneshot_dist.nn.losses import Promotion
-from oneshot_dist.spec import PhaseTwo
+from oneshot_dist.recognize.embedder import build_network
+from oneshot_dist.store.model import Backbone
+from oneshot_dist.train.checkpointer import Checkpointer
 from oneshot_dist.train.context import Context, Meter
 from oneshot_dist.train.features import ClassFeatures
-from oneshot_dist.train.roster import Roster
+from oneshot_dist.train.fit import fit, head_settings
+from oneshot_dist.train.phase_one import store_backbone
+from oneshot_dist.train.plan import Plan
 
 
-def learn_classifier(
-    own: ClassFeatures, roster: Roster, settings: PhaseTwo, seed: int, context: Context
-) -> Tensor:
-    """Returns this rank's class weights."""
-    ranks, device = context.ranks, context.device
-    both_kinds = 0 < roster.base < roster.classes
-    promotion = Promotion(settings.up_weight, roster.base, roster.classes, ranks) if both_kinds else None
-    head_settings = HeadSettings(settings.momentum, settings.weight_decay, promotion=promotion)
-    head = ShardedHead(_starting_weights(own, settings, seed, device), roster.classes, ranks, head_settings)
-
-    sampler = Oversampler(roster.photos, roster.repeats(settings.oversample), seed)
-    steps = settings.total_steps(sampler.epoch_size, settings.batch_size)
-    meter = Meter(context, "phase_two", steps)
-    for step in range(steps):
+def learn_classifier(own: ClassFeatures, plan: Plan, context: Context) -> Tensor:
+    """On frozen features. Returns this rank's class weights."""
+    settings, roster, device = plan.spec.phase_two, plan.roster, context.device
+    head = _starting_head(own, plan, context)
+    checkpointer = Checkpointer(plan.checkpoints["phase_two"], plan.spec.checkpoint, context)
+    checkpointer.restore_head(head)
+    sampler = Oversampler(roster.photos, roster.repeats(settings.oversample), plan.spec.seed)
+    steps = settings.total_steps(sampler.epoch_size)
+    meter = Meter(context, "phase_two", steps, checkpointer.first_step)
+    for step in range(checkpointer.first_step, steps):
         labels, photos = map(torch.from_numpy, sampler.draw(step * settings.batch_size, settings.batch_size))
         # Every rank draws the same batch and fills in its own classes, so their number changes nothing.
         here = (labels >= own.share.start) & (labels < own.share.stop)
         features = torch.zeros(len(labels), own.features.shape[1])
         features[here] = own.features[own.starts[own.held(labels)] + photos[here]].float()
-        features = ranks.sum(features.to(device)) * settings.feature_length
-        head.rate.fill_(settings.rate_at(step, steps))
-        losses = head.step_together(features, labels.to(device)).losses
+        features = context.ranks.sum(features.to(device)) * settings.feature_length
+        context.reseed(plan.spec.seed, step)
+        losses = head.step(features, labels.to(device), settings.rate_at(step, steps)).losses
         meter.advance(len(labels), {name: loss for name, loss in losses.items() if name != "ccs"})
+        if step + 1 < steps:
+            checkpointer.after_step(step + 1, head)
+    checkpointer.close()
     return head.rows.weights
 
 
-def _starting_weights(own: ClassFeatures, settings: PhaseTwo, seed: int, device: torch.device) -> Tensor:
-    weights = torch.empty(len(own.share), own.features.shape[1], device=device)
+def learn_classifier_and_features(
+    own: ClassFeatures, stored: Backbone, plan: Plan, context: Context
+) -> tuple[Tensor, Backbone]:
+    """The paper's "update feature" variant. People held out for the threshold stay out of it."""
+    assert plan.oversampled_photos is not None
+    network = build_network(stored.network, stored.crop_size)
+    network.load_state_dict(safetensors.torch.load(stored.file.read(plan.root)))
+    head = _starting_head(own, plan, context)
+    scaled = _FixedLength(network, plan.spec.phase_two.feature_length)
+    state, _ = fit("phase_two", scaled, head, plan.oversampled_photos, plan, context)
+    state = {name.removeprefix("network."): each for name, each in state.items()}
+    return head.rows.weights, store_backbone(state, plan, context)
+
+
+def imprint_held_out(weights: Tensor, own: ClassFeatures, plan: Plan, context: Context) -> None:
+    """Gives each held-out person their mean feature, at the mean length of the other base rows."""
+    start, stop = (max(0, bound - own.share.start) for bound in (plan.roster.trained, plan.roster.base))
+    length = context.ranks.sum(weights[:start].norm(dim=1).sum()[None]) / plan.roster.trained
+    weights[start:stop] = own.centres(slice(start, stop)).to(weights.device) * length
+
+
+class _FixedLength(nn.Module):
+    def __init__(self, network: nn.Module, length: float) -> None:
+        super().__init__()
+        self.network, self._length = network, length
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return nn.functional.normalize(self.network(pixels)) * self._length
+
+
+def _starting_head(own: ClassFeatures, plan: Plan, context: Context) -> ShardedHead:
+    settings, roster = plan.spec.phase_two, plan.roster
+    weights = torch.empty(len(own.share), own.features.shape[1], device=context.device)
     if settings.start == "random":
-        return weights.normal_(
-            std=0.01, generator=torch.Generator(device).manual_seed(seed + own.share.start)
-        )
-    for chunk in own.chunks():
-        weights[chunk] = own.centres(chunk)
-    return weights
+        context.reseed(plan.spec.seed, -1)
+        weights.normal_(std=0.01)
+    else:
+        for chunk in own.chunks():
+            weights[chunk] = own.centres(chunk)
+    both_kinds = 0 < roster.base < roster.classes
+    promotion = (
+        Promotion(settings.up_weight, roster.base, roster.classes, context.ranks) if both_kinds else None
+    )
+    return ShardedHead(weights, roster.classes, context.ranks, head_settings(settings)(promotion=promotion))
 
 
 class Oversampler:

@@ -7,6 +7,7 @@ import numpy as np
 
 from oneshot_dist.spec import TrainSpec
 from oneshot_dist.storage import Location
+from oneshot_dist.store.checkpoints import Checkpoints
 from oneshot_dist.store.model import Backbone, Chunk, OnnxFile, Threshold
 from oneshot_dist.store.records import Record, StoredFile
 from oneshot_dist.train.roster import Roster
@@ -28,12 +29,16 @@ class Plan:
     root: Location
     folder: str  # under `root`, for this training's files
     roster: Roster
+    crop_size: int
+    dims: int
     reference_keys: np.ndarray  # by class
     all_photos: Stream
-    base_photos: Stream | None  # for phase one, if it is to run
+    base_photos: Stream | None  # if phase one is to run
+    oversampled_photos: Stream | None  # if phase two updates the features
+    checkpoints: dict[str, Checkpoints]  # by phase
     backbone_record: Location
     initial_weights: bytes | None
-    embedder: OnnxFile | Backbone | None  # if phase one is not to run
+    imported: OnnxFile | None  # in place of phase one
 
 
 class Report(NamedTuple):
@@ -50,7 +55,6 @@ class Report(NamedTuple):
 
 class Outcome(NamedTuple):
     embedder: OnnxFile | Backbone
-    dims: int
     chunks: list[Chunk]
     references: list[StoredFile]
     tuple_positions: list[list[int]]

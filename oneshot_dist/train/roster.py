@@ -20,6 +20,7 @@ class Roster:
     label_count: int
     trained: int
     base: int
+    unseen: range  # the classes that the embedder never trains on
 
     @classmethod
     def draw_up(cls, photos_by_label: np.ndarray, spec: TrainSpec) -> "Roster":
@@ -36,16 +37,21 @@ class Roster:
         held = len(base) if spec.embedder else min(spec.threshold.hold_out, len(base) // 10)
         is_held = np.random.default_rng(spec.seed).permutation(len(base)) < held
         labels = np.concatenate([base[~is_held], base[is_held], low_shot])
-        return cls(labels, photos_by_label[labels], len(photos_by_label), len(base) - held, len(base))
+        unseen = range(len(base) - held, len(base) if spec.phase_two.update_features else len(labels))
+        return cls(labels, photos_by_label[labels], len(photos_by_label), unseen.start, len(base), unseen)
 
     @property
     def classes(self) -> int:
         return len(self.labels)
 
-    def rows_by_label(self, classes: int, strangers: bool) -> np.ndarray:
-        """Labels outside the first `classes` classes map to LEFT_OUT. Label -1 reads the last entry."""
+    def stored_features(self, vectors: int) -> np.ndarray:
+        """For each class: its photos, times the views of each that it takes to reach `vectors`."""
+        return self.photos * -(-vectors // self.photos.astype(np.int64))
+
+    def rows_by_label(self, classes: np.ndarray, strangers: bool) -> np.ndarray:
+        """Labels of other classes map to LEFT_OUT. Label -1 reads the last entry."""
         rows = np.full(self.label_count + 1, LEFT_OUT, np.int32)
-        rows[self.labels[:classes]] = np.arange(classes)
+        rows[self.labels[classes]] = classes
         rows[STRANGER] = STRANGER if strangers else LEFT_OUT
         return rows
 

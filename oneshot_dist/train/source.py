@@ -1,25 +1,29 @@
 """One worker's hands of a stream, as a Ray Data dataset. Readers never import torch."""
 
 import time
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import cv2
+import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import Dataset, Datasource, ExecutionResources, ReadTask
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 
+from oneshot_dist.runtime import this_node
 from oneshot_dist.train.stream import Stream
 
 
 def read_hands(stream: Stream, hands: list[list[range]], readers: int) -> Dataset:
-    # Half a core each: the training workers reserve the other halves.
+    # Readers reserve no core, or workers that hold them all would starve their own input and hang.
+    # They run beside their worker, so that decoded pixels never cross the network.
     dataset = ray.data.read_datasource(
         _Hands(stream, hands),
         override_num_blocks=len(hands),
-        num_cpus=0.5,
+        num_cpus=0,
+        label_selector=this_node(),
         compute=ray.data.TaskPoolStrategy(size=readers),
     )
     context, options = dataset.context, dataset.context.execution_options
@@ -63,4 +67,9 @@ class _Hands(Datasource):
 
 def _read(stream: ray.ObjectRef, hand: list[range]) -> list[pa.Table]:
     cv2.setNumThreads(1)
-    return [ray.get(stream).read(hand)]
+    return [ray.get(stream).read(hand, _reused_array)]
+
+
+# Touching fresh pages costs half as much as decoding. A process runs one task at a time, and Ray
+# has copied a task's block to its object store before the next begins.
+_reused_array = lru_cache(maxsize=1)(np.empty)

@@ -1,15 +1,23 @@
 """The samples of all epochs as one numbered sequence, any stretch of which can be read on its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from oneshot_dist.store.shards import Shard, Shards, slice_crops
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.store.shards import STRANGER, Shard, Shards, slice_crops
 from oneshot_dist.train.roster import LEFT_OUT
 from oneshot_dist.vision.decode import decode_crop
+
+
+class _Sample(NamedTuple):
+    key: int
+    row: int
+    image: bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -18,56 +26,86 @@ class Stream:
 
     shards: Shards
     rows_by_label: np.ndarray
-    counts: np.ndarray  # samples that each shard gives to an epoch
     seed: int
+    own_counts: np.ndarray  # samples that each shard holds
+    # Oversampled photos are kept here and shared out over the shards, so that copies do not bunch up.
+    repeated: list[_Sample]
+    copies: np.ndarray  # places in `repeated`
 
     @classmethod
-    def over(cls, shards: Shards, rows_by_label: np.ndarray, seed: int) -> "Stream":
-        def count(shard: Shard) -> int:
-            labels = shard.read_index(shards.root, ["label"])["label"].to_numpy()
-            return int(np.count_nonzero(rows_by_label[labels] != LEFT_OUT))
+    def over(
+        cls, shards: Shards, rows_by_label: np.ndarray, seed: int, repeats: np.ndarray | None = None
+    ) -> "Stream":
+        """`repeats` is how often an epoch uses each class's photos; else once."""
+
+        def survey(shard: Shard) -> tuple[int, list[_Sample]]:
+            index = _used_rows(shards, shard, rows_by_label)
+            again = [] if repeats is None else index.filter(repeats[index["row"].to_numpy()] > 1).to_pylist()
+            tar = shards.root / shard.tar.path
+            return len(index), [
+                _Sample(each["key"], each["row"], tar.read_range(each["offset"], each["size"]))
+                for each in again
+            ]
 
         with ThreadPoolExecutor(16) as pool:
-            return cls(shards, rows_by_label, np.array(list(pool.map(count, shards.manifest.shards))), seed)
+            counts, found = zip(*pool.map(survey, shards.manifest.shards), strict=True)
+        repeated = [sample for samples in found for sample in samples]
+        extra = [] if repeats is None else [repeats[sample.row] - 1 for sample in repeated]
+        copies = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(repeated)), extra))
+        return cls(shards, rows_by_label, seed, np.array(counts), repeated, copies)
 
     @property
     def epoch_size(self) -> int:
-        return int(self.counts.sum())
+        return int(self.own_counts.sum()) + len(self.copies)
 
-    def read(self, stretches: list[range]) -> pa.Table:
-        """Decoded samples: `key`, `row` and `pixels`."""
-        total, size = sum(map(len, stretches)), self.shards.manifest.crop_size
-        keys, rows = np.empty((2, total), np.int64)
-        pixels = np.empty((total, size, size, 3), np.uint8)
-        opened: dict[int, tuple[bytes, pa.Table]] = {}
-        at = 0
+    def read(self, stretches: list[range], allocate: Callable[..., np.ndarray] = np.empty) -> pa.Table:
+        """Decoded samples: `key`, `row` and `pixels`, which lie in an array from `allocate`."""
+        opened: dict[int, list[_Sample]] = {}
+        samples: list[_Sample] = []
         for number, chosen in (piece for stretch in stretches for piece in self._pieces(stretch)):
             if number not in opened:
-                opened[number] = self._open(self.shards.manifest.shards[number])
-            tar, index = opened[number][0], opened[number][1].take(chosen)
-            keys[at : at + len(index)] = index["key"].to_numpy()
-            rows[at : at + len(index)] = self.rows_by_label[index["label"].to_numpy()]
-            for jpeg in slice_crops(tar, index):
-                pixels[at] = decode_crop(jpeg)
-                at += 1
-        crops = pa.Array.from_buffers(pa.binary(size * size * 3), total, [None, pa.py_buffer(pixels)])
-        return pa.table({"key": keys, "row": rows, "pixels": crops})
+                opened[number] = self._open(number)
+            samples += map(opened[number].__getitem__, chosen.tolist())
+        keys, rows, images = zip(*samples, strict=True)
+        size = self.shards.manifest.crop_size
+        pixels = allocate((len(samples), size, size, 3), np.uint8)
+        for at, image in enumerate(images):
+            pixels[at] = decode_crop(image)
+        crops = pa.Array.from_buffers(pa.binary(size * size * 3), len(samples), [None, pa.py_buffer(pixels)])
+        return pa.table({"key": pa.array(keys), "row": pa.array(rows), "pixels": crops})
 
-    def _open(self, shard: Shard) -> tuple[bytes, pa.Table]:
-        index = shard.read_index(self.shards.root, ["key", "label", "offset", "size"])
-        used = self.rows_by_label[index["label"].to_numpy()] != LEFT_OUT
-        return shard.tar.read(self.shards.root), index.filter(used)
+    def _copy_bounds(self) -> np.ndarray:
+        return np.append(0, self.own_counts.cumsum()) * len(self.copies) // self.own_counts.sum()
+
+    def _open(self, number: int) -> list[_Sample]:
+        shard = self.shards.manifest.shards[number]
+        index = _used_rows(self.shards, shard, self.rows_by_label)
+        images = slice_crops(shard.tar.read(self.shards.root), index)
+        copies = self.copies[slice(*self._copy_bounds()[number : number + 2])]
+        own = map(_Sample, index["key"].to_pylist(), index["row"].to_pylist(), images)
+        return [*own, *map(self.repeated.__getitem__, copies)]
 
     def _pieces(self, stretch: range) -> Iterator[tuple[int, np.ndarray]]:
         """The shards that hold these positions, each with the samples wanted from it."""
-        position = stretch.start
+        position, counts = stretch.start, self.own_counts + np.diff(self._copy_bounds())
         while position < stretch.stop:
             epoch, within = divmod(position, self.epoch_size)
-            order = np.random.default_rng([self.seed, epoch]).permutation(len(self.counts))
-            ends = self.counts[order].cumsum()
+            order = np.random.default_rng([self.seed, epoch]).permutation(len(counts))
+            ends = counts[order].cumsum()
             place = int(np.searchsorted(ends, within, side="right"))
             number = int(order[place])
-            shuffled = np.random.default_rng([self.seed, epoch, number, 1]).permutation(self.counts[number])
+            shuffled = np.random.default_rng([self.seed, epoch, number, 1]).permutation(counts[number])
             chosen = shuffled[within - (ends[place] - len(shuffled)) :][: stretch.stop - position]
             yield number, chosen
             position += len(chosen)
+
+
+def _used_rows(shards: Shards, shard: Shard, rows_by_label: np.ndarray) -> pa.Table:
+    index = shard.read_index(shards.root, ["key", "label", "offset", "size"])
+    labels, people = index["label"].to_numpy(), len(rows_by_label) - 1
+    if len(wrong := labels[(labels < STRANGER) | (labels >= people)]):
+        raise OneShotError(
+            f"{shards.root / shard.index.path}: label {wrong[0]} is out of range for {people} people"
+        )
+    rows = rows_by_label[labels]
+    return index.append_column("row", pa.array(rows)).filter(rows != LEFT_OUT)

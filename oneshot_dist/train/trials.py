@@ -42,9 +42,9 @@ def gather_evidence(own: ClassFeatures, roster: Roster, context: Context) -> Evi
 
 def _trial_faces(own: ClassFeatures, roster: Roster, workers: int) -> tuple[Tensor, Tensor]:
     """This rank's photos of people whom the embedder has not trained on, person by person."""
-    unseen = roster.classes - roster.trained
+    unseen = len(roster.unseen)
     count = min(_PEOPLE, unseen)
-    rows = own.held(roster.trained + torch.arange(count) * unseen // max(count, 1))
+    rows = own.held(roster.unseen.start + torch.arange(count) * unseen // max(count, 1))
     exists = torch.arange(_PHOTOS_EACH) < own.photos[rows, None]
     faces = own.features[(own.starts[rows, None] + torch.arange(_PHOTOS_EACH))[exists]]
     labels = (rows + own.share.start)[:, None].expand_as(exists)[exists]

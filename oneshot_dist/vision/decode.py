@@ -59,8 +59,8 @@ def encode_crop(crop: np.ndarray) -> bytes:
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 95, *full_colour])[1].tobytes()
 
 
-def decode_crop(jpeg: bytes) -> np.ndarray:
-    crop = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+def decode_crop(image: bytes | memoryview) -> np.ndarray:
+    crop = cv2.imdecode(np.frombuffer(image, np.uint8), cv2.IMREAD_COLOR_RGB)
     if crop is None:
-        raise BadImageError("corrupt", "a stored crop is not a JPEG")
+        raise BadImageError("corrupt", "a stored crop is not an image")
     return crop

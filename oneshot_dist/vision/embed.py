@@ -6,7 +6,7 @@ import onnx
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.vision.onnx_model import open_session, parse_onnx
 
-_BATCH = 4  # larger batches fall out of the CPU's cache and run slower
+_PIXELS_A_BATCH = 4 * 112**2  # larger batches fall out of the CPU's cache and run slower
 
 
 class OnnxEmbedder:
@@ -27,7 +27,7 @@ class OnnxEmbedder:
 
     def __call__(self, crops: np.ndarray) -> np.ndarray:
         """[n, size, size, 3] RGB bytes to [n, dims]."""
-        step = self._fixed_batch or _BATCH
+        step = self._fixed_batch or max(1, _PIXELS_A_BATCH // crops.shape[1] ** 2)
         return np.concatenate([self._run(crops[at : at + step]) for at in range(0, len(crops), step)])
 
     def _run(self, crops: np.ndarray) -> np.ndarray:

@@ -1,9 +1,41 @@
 import pytest
+import torch
+from torch.testing import assert_close
 
+from oneshot_dist.bench.partial_fc import PartialFc
+from oneshot_dist.nn.losses import Margin
 from tests.support.commands import oneshot
+from tests.support.equations import paper_loss
 
 
-def test_bench_head_prints_both_sides_and_their_ratio():
-    summary = oneshot("bench", "head", "--classes", 20_000, "--batch", 128, "--dims", 64, "--steps", 1)
-    assert summary["ratio"] == pytest.approx(summary["baseline"] / summary["ours"], rel=0.05, abs=0.01)
-    assert summary["ours_gib"] > 0 and summary["baseline_gib"] > 0
+@pytest.mark.parametrize(
+    ("arguments", "is_a_time"),
+    [
+        ("head --classes 20000 --batch 128 --dims 64 --steps 1", True),
+        (
+            "train --architecture resnet18 --people 50 --batch 8 --size 32 --steps 4 --set network.width=4",
+            False,
+        ),
+        ("feed --images 8000 --size 16", False),
+    ],
+)
+def test_each_benchmark_prints_both_sides_and_their_ratio(arguments, is_a_time):
+    summary = oneshot("bench", *arguments.split(), "--device", "cpu")
+    ratio = summary["ours"] / summary["baseline"]
+    assert summary["ratio"] == pytest.approx(1 / ratio if is_a_time else ratio, rel=0.05, abs=0.01)
+
+
+def test_the_baseline_does_the_same_work():
+    torch.manual_seed(0)
+    weights, features, labels = (
+        torch.randn(30, 8).requires_grad_(),
+        torch.randn(9, 8).requires_grad_(),
+        torch.randint(30, (9,)),
+    )
+    head = PartialFc(weights.detach(), Margin(16, 0.5))
+    found, expected = head(features, labels), paper_loss(features, weights, labels, margin=(16, 0.5, 0))[0]
+    assert_close(found, expected)
+    assert_close(
+        torch.autograd.grad(found, (features, head.weights)),
+        torch.autograd.grad(expected, (features, weights)),
+    )

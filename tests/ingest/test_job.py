@@ -42,6 +42,7 @@ def test_running_again_resumes_and_other_settings_are_refused(gallery, tmp_path)
     assert "no finished shards" in refused("train", out, "--out", tmp_path / "model")
     kept = (out / "shard-000000.tar").stat().st_mtime_ns
     oneshot("ingest", gallery.root / "photos", "--out", out, *CROPS)
+    assert oneshot("ingest", gallery.root / "photos", "--out", out, *CROPS)["images"] == 141
     assert (out / "shards.json").read_bytes() == (gallery.shards / "shards.json").read_bytes()
     assert (out / "shard-000000.tar").stat().st_mtime_ns == kept
     assert "other photos or settings" in refused(

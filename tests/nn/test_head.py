@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from oneshot_dist.nn import softmax_chunked
-from oneshot_dist.nn.head import HeadSettings, ShardedHead
+from oneshot_dist.nn.head import HeadSettings, ShardedHead, Update
 from oneshot_dist.nn.losses import Margin, Promotion
 from oneshot_dist.nn.ranks import Ranks
 from tests.support.equations import paper_loss
@@ -22,6 +22,8 @@ CASES = [
     {"classes": 2, "ccs": 0.3, "up": 0.1, "base": 1},  # with 3 ranks, one holds no class
     {"classes": 11, "margin": (16.0, 0.5, 0.0), "ccs": 0.2},
     {"classes": 11, "margin": (16.0, 0.0, 0.4)},
+    {"classes": 11, "ccs": 0.1, "up": 0.5, "base": 8, "parts": 3},
+    {"classes": 11, "margin": (16.0, 0.5, 0.0), "parts": 2},
 ]
 
 
@@ -32,7 +34,7 @@ def draw(classes, batch=12, dims=6, seed=0):
     return weights, features, torch.randint(classes, (STEPS, batch), generator=generator)
 
 
-def by_the_paper(inputs, classes, **losses):
+def by_the_paper(inputs, classes, parts=1, **losses):
     weights, steps = inputs[0].clone().requires_grad_(), []
     optimizer = torch.optim.SGD([weights], RATE, MOMENTUM, weight_decay=DECAY)
     for features, labels in zip(*inputs[1:], strict=True):
@@ -45,14 +47,14 @@ def by_the_paper(inputs, classes, **losses):
     return steps
 
 
-def by_the_head(ranks, inputs, classes, ccs=0.0, up=0.0, base=None, margin=None):
+def by_the_head(ranks, inputs, classes, ccs=0.0, up=0.0, base=None, margin=None, parts=1):
     promotion = None if base is None else Promotion(up, base, classes, ranks)
     settings = HeadSettings(MOMENTUM, DECAY, ccs, margin and Margin(*margin), promotion)
     head, steps = ShardedHead(inputs[0][list(ranks.share(classes))], classes, ranks, settings), []
-    head.rate.fill_(RATE)
     for features, labels in zip(*inputs[1:], strict=True):
-        step = head.step(features.chunk(ranks.size)[ranks.rank], labels.chunk(ranks.size)[ranks.rank])
-        steps.append((step.losses, step.feature_gradient, head.rows.weights.clone()))
+        update = Update(head, labels.view(parts, -1), RATE)
+        gradient = torch.cat([update.add(part, wants_gradient=True) for part in features.chunk(parts)])
+        steps.append((update.losses, ranks.sum_and_split(gradient), head.rows.weights.clone()))
     return steps
 
 
@@ -92,7 +94,39 @@ def test_a_margin_past_a_half_turn_follows_the_plain_version():
 def test_huge_logits_stay_finite():
     weights, features, labels = draw(9)
     head = ShardedHead(100 * weights.float(), 9, Ranks(), HeadSettings())
-    step = head.step(100 * features[0].float(), labels[0])
+    step = head.step(100 * features[0].float(), labels[0], RATE, wants_gradient=True)
     expected = torch.nn.functional.cross_entropy(1e4 * features[0] @ weights.T, labels[0])
     assert float(step.losses["cross_entropy"]) == pytest.approx(float(expected), rel=1e-5)
     assert step.feature_gradient.isfinite().all()
+
+
+def sampled_steps(ranks, margin):
+    torch.manual_seed(ranks.rank)
+    weights, all_features, all_labels = draw(200)
+    settings = HeadSettings(MOMENTUM, DECAY, margin=margin and Margin(*margin), sample_rate=0.3)
+    head, steps = ShardedHead(weights[list(ranks.share(200))], 200, ranks, settings), []
+    for features, labels in zip(all_features, all_labels, strict=True):
+        update = Update(head, labels.view(2, -1), RATE)
+        gradient = ranks.sum(torch.cat([update.add(part, wants_gradient=True) for part in features.chunk(2)]))
+        whole = (ranks.gather_uneven(each) for each in (update.sampled + head.share.start, head.rows.weights))
+        steps.append((*whole, gradient, update.losses))
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("size", "margin"), [(1, None), (1, (16.0, 0.5, 0.0)), (3, None), (2, (16.0, 0.0, 0.4))]
+)
+def test_a_sampled_step_is_the_plain_one_on_the_sampled_rows_and_leaves_the_rest(size, margin):
+    weights, all_features, all_labels = draw(200)
+    velocity, seen = torch.zeros_like(weights), set()
+    steps = on_ranks(size, sampled_steps, margin)[0]
+    for features, labels, (sampled, *found) in zip(all_features, all_labels, steps, strict=True):
+        assert 60 <= len(sampled.unique()) == len(sampled) < 63 and torch.isin(labels, sampled).all()
+        rows, features = weights[sampled].requires_grad_(), features.clone().requires_grad_()
+        loss, terms = paper_loss(features, rows, torch.searchsorted(sampled, labels), margin=margin)
+        loss.backward()
+        velocity[sampled] = MOMENTUM * velocity[sampled] + rows.grad + DECAY * rows.detach()
+        weights[sampled] -= RATE * velocity[sampled]
+        assert_close(found, [weights, features.grad, terms], rtol=1e-9, atol=1e-11)
+        seen.update(sampled.tolist())
+    assert len(seen) > 110  # the rivals are drawn afresh

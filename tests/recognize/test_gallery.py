@@ -20,7 +20,7 @@ def test_scoring_by_chunks_equals_scoring_all_classes_at_once(gallery):
     )
     device = "cuda" if torch.cuda.is_available() else "cpu"
     matches, positions = (
-        Gallery(model, device).match(features.to(device)),
+        Gallery(model, device, range(model.classes)).match(features.to(device)),
         torch.tensor(model.manifest.tuple_positions),
     )
 

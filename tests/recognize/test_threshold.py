@@ -28,7 +28,7 @@ def fitted(photos, trained=0, **wanted):
     people, count, _ = photos.shape
     counts = torch.full((people,), count)
     own = ClassFeatures(range(people), photos.flatten(0, 1), counts.cumsum(0) - count, counts, photos[:0, 0])
-    roster = Roster(np.arange(people), counts.numpy(), people, trained, people)
+    roster = Roster(np.arange(people), counts.numpy(), people, trained, people, range(trained, people))
     evidence = gather_evidence(own, roster, Context(Ranks(), torch.device("cpu"), 1, 1, print))
     return fit_threshold(evidence, ThresholdSpec(**wanted)), own.centres(slice(None))
 

@@ -44,3 +44,7 @@ def read_csv(file):
 def exported(results, folder):
     oneshot("export", results, "--out", folder / "tags.jsonl")
     return [json.loads(line) for line in (folder / "tags.jsonl").read_bytes().splitlines()]
+
+
+def show(title, figures):
+    print(f"\n{title}: {json.dumps(figures)}")

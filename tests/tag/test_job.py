@@ -122,3 +122,29 @@ def test_real_people_are_named_in_a_group_photo(assets, yunet, tmp_path):
     for row in named:
         assert row["path"].endswith("group.jpg") and row["person"] == people[row["left"] // 250]
     assert [row["status"] for row in rows if row["path"].endswith("sky.png")] == ["no_faces"]
+
+
+def test_people_split_over_three_scorers_give_the_same_tags(gallery, tmp_path):
+    for person in range(40):
+        save_pattern(tmp_path / f"corpus/{person}.png", person, 50)
+    (tmp_path / "corpus/empty.jpg").touch()
+    Image.new("RGB", (800, 600)).save(tmp_path / "corpus/whole photo.jpg")
+    tables = []
+    for scorers in (1, 3):
+        tag(gallery.model, tmp_path / "corpus", "--out", tmp_path / str(scorers), *sets(scorers=scorers))
+        tables.append(exported(tmp_path / str(scorers), tmp_path))
+    assert tables[0] == tables[1]
+    assert [row["status"] for row in tables[0]] == ["ok"] * 40 + ["empty", "not_a_crop"]
+
+
+def test_a_corpus_of_only_bad_files_still_gets_its_rows(gallery, tmp_path):
+    (tmp_path / "corpus").mkdir(), (tmp_path / "corpus/a.jpg").touch()
+    assert tag(gallery.model, tmp_path / "corpus", "--out", tmp_path / "results", *sets(scorers=2)) == (
+        0,
+        0,
+        1,
+        0,
+        0,
+        0,
+    )
+    assert [row["status"] for row in exported(tmp_path / "results", tmp_path)] == ["empty"]

@@ -41,18 +41,26 @@ def by_the_paper():
     return losses, network.state_dict(), weights.detach()
 
 
-def through_deepspeed(ranks, stage):
+def through_deepspeed(ranks, stage, parts):
+    """With 3 parts of 4 samples, 3 ranks have unequal shares. The last step is a new engine's."""
     network, weights, all_crops, all_labels = draw()
     settings = HeadSettings(MOMENTUM, DECAY, CCS, promotion=Promotion(UP, BASE, CLASSES, ranks))
     head = ShardedHead(weights[list(ranks.share(CLASSES))], CLASSES, ranks, settings)
-    engine = Engine(FlatBackbone(network), head, stage)
-    own = (each.chunk(ranks.size, dim=1)[ranks.rank] for each in (all_crops, all_labels))
-    losses = [engine.step(crops, labels, rate) for rate, crops, labels in zip(RATES, *own, strict=True)]
-    return losses, engine.network_state(), head.rows.weights
+    own = torch.arange(12).view(parts, -1)[:, list(ranks.share(12 // parts))].flatten()
+    first, *steps, last = zip(all_crops[:, own], all_labels[:, own], RATES, strict=True)
+    engine = Engine(FlatBackbone(network), head, stage, 12 // parts, parts)
+    losses = [engine.step(*step) for step in (first, *steps)]
+
+    saved = engine.network_state(), engine.momentum_state()
+    network.load_state_dict(saved[0])
+    engine = Engine(FlatBackbone(network), head, stage, 12 // parts, parts)
+    engine.restore_momentum(saved[1], first[0])
+    assert_close((engine.network_state(), engine.momentum_state()), saved, rtol=0, atol=0)
+    return [*losses, engine.step(*last)], engine.network_state(), head.rows.weights
 
 
 def every_stage(ranks):
-    return [through_deepspeed(ranks, stage) for stage in STAGES]
+    return [through_deepspeed(ranks, stage, parts) for stage in STAGES for parts in (1, 3)]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])

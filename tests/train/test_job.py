@@ -3,10 +3,16 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.spec import TrainSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Model
 from oneshot_dist.store.tables import read_table
+from oneshot_dist.train.memory import check_room
+from oneshot_dist.train.plan import TrainedBackbone
+from oneshot_dist.train.planning import Inputs, make_plan
 from oneshot_dist.vision.decode import decode_crop
 from tests.support.commands import oneshot, refused, sets
 from tests.support.fixtures import BASE, LOW_SHOT, name_of
@@ -58,3 +64,64 @@ def test_an_embedder_for_other_crops_is_refused(gallery, assets, tmp_path):
     assert "ingest with --size 112" in refused(
         "train", gallery.shards, "--out", tmp_path, "--embedder", assets / "models/sface.onnx"
     )
+
+
+SMALL_NETWORK = sets(device="cpu", network__width=8, phase_one__batch_size=32, phase_two__batch_size=32)
+
+
+def test_iresnet_with_every_option_learns_and_phase_two_can_update_it(gallery, tmp_path):
+    options = sets(
+        network__architecture="iresnet18",
+        phase_one__steps=30,
+        phase_one__margin="cosface",
+        phase_one__margin_scale=16,
+        phase_one__accumulation=2,
+        phase_one__bf16_momentum=True,
+        phase_one__zero_stage=3,
+        phase_two__update_features=True,
+        phase_two__steps=12,
+        checkpoint__steps=10,
+    )
+    oneshot("train", gallery.shards, "--out", tmp_path, "--workers", 2, *SMALL_NETWORK, *options)
+    measured = oneshot("evaluate", tmp_path, gallery.shards)["mlr"]
+    assert measured["base"]["top1"] > 0.95 and measured["low_shot"]["top1"] > 0.9
+
+    first = TrainedBackbone.load(Location.of(next(tmp_path.glob("backbones/*.json"))))
+    assert Model.open(Location.of(tmp_path)).manifest.embedder.file != first.backbone.file
+    assert not list(tmp_path.glob("checkpoints/*"))
+    assert {"phase_one/cross_entropy", "phase_one/data_wait_share", "phase_two/up"} <= logged_scalars(
+        tmp_path
+    )
+
+
+def logged_scalars(model):
+    """TensorBoard's records are a length, its checksum, an event, and the event's checksum."""
+    data, tags = next(model.glob("tensorboard/*/events.*")).read_bytes(), set()
+    while data:
+        end = 12 + int.from_bytes(data[:8], "little")
+        tags.update(value.tag for value in Event.FromString(data[12:end]).summary.value)
+        data = data[end + 4 :]
+    return tags
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(gallery, tmp_path):
+    message = refused("train", *gallery.training, "--out", tmp_path, *sets(phase_two__learning_rate=1e30))
+    assert message.startswith("phase_two: the loss was not finite") and not (tmp_path / "commits").exists()
+
+
+def test_workers_that_can_never_start_are_refused_at_once(gallery, tmp_path):
+    assert "9999 workers can never start" in refused(
+        "train", *gallery.training, "--out", tmp_path, "--workers", 9999
+    )
+
+
+def test_a_job_too_large_for_memory_is_told_what_would_fit(gallery, tmp_path):
+    inputs = Inputs(TrainSpec(shards=str(gallery.shards), out=str(tmp_path)))
+    plan, bytes_a_person = make_plan(inputs, inputs.shards.people()), 512 * (4 + 4 + 2)
+    check_room(plan, 2, 1 << 30, card_bytes=16 * bytes_a_person)
+    with pytest.raises(
+        OneShotError, match=r"GPU memory .* At most 20 people would fit, or all of them on 4 workers"
+    ):
+        check_room(plan, 2, 1 << 30, card_bytes=10 * bytes_a_person)
+    message = refused("train", gallery.shards, "--out", tmp_path, *sets(network__width=10**11, device="cpu"))
+    assert "GiB of memory on each of 1 workers" in message

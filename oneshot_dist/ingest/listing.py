@@ -1,4 +1,4 @@
-"""What a user hands to ingest, as a list of photos and who each shows."""
+"""A folder for each person, or a CSV, as a list of photos and who each shows."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ _HEADER_WITHIN_LINES = 50
 
 class Listing(NamedTuple):
     photos: list[tuple[FileEntry, str]]  # an empty name is a stranger
-    names: set[str]  # includes people with no photo
+    names: list[str]  # includes people with no photo
 
 
 def list_source(source: Location) -> Listing:
@@ -28,7 +28,7 @@ def list_source(source: Location) -> Listing:
     listing = _list_csv(source) if source.is_file() else _list_folders(source)
     if not listing.photos:
         raise OneShotError(f"{source}: no photos found")
-    return listing
+    return Listing(sorted(listing.photos), sorted(set(listing.names) - {""}))
 
 
 def _clean_name(text: str) -> str:
@@ -43,10 +43,8 @@ def _list_folders(source: Location) -> Listing:
         if not slash:
             raise OneShotError(f"{entry.url}: not inside a person's folder; move it into one, or use a CSV")
         photos.append((entry, _clean_name(folder)))
-    names = {name for _, name in photos}
-    if source.is_local:
-        names |= {_clean_name(name) for name in _empty_folders(source.url)}
-    return Listing(photos, names - {""})
+    without_photos = _empty_folders(source.url) if source.is_local else []
+    return Listing(photos, [*(name for _, name in photos), *map(_clean_name, without_photos)])
 
 
 def _empty_folders(root: str) -> list[str]:
@@ -69,7 +67,7 @@ def _list_csv(source: Location) -> Listing:
     with ThreadPoolExecutor(32) as pool:
         look_up = map if source.is_local else pool.map
         entries = list(look_up(Location.entry, map(Location, person_of)))
-    return Listing(list(zip(entries, person_of.values(), strict=True)), set(person_of.values()) - {""})
+    return Listing(list(zip(entries, person_of.values(), strict=True)), list(person_of.values()))
 
 
 def parse_labels(text: str, source: str) -> list[tuple[int, str, str]]:

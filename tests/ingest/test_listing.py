@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.ingest.sources import list_source, parse_labels
+from oneshot_dist.ingest.listing import list_source, parse_labels
 from oneshot_dist.storage import Location
 
 
@@ -68,7 +68,7 @@ def test_paths_in_a_csv_on_s3_are_relative_to_it(bucket):
     (bucket / "photos/a.jpg").write(b"123")
     (bucket / "lists/labels.csv").write(b"path,person\n../photos/a.jpg,Ann\nmissing.jpg,Bob\n")
     photos = list_source(bucket / "lists/labels.csv").photos
-    assert [file[:2] for file, _ in photos] == [
+    assert [file[:2] for file, _ in reversed(photos)] == [
         (f"{bucket}/photos/a.jpg", 3),
         (f"{bucket}/lists/missing.jpg", 0),
     ]

@@ -1,0 +1,1 @@
+"""Crops that are already packed, as RecordIO or WebDataset, to shuffled shards."""

@@ -1,0 +1,74 @@
+"""Recognises a packed set, and cuts it into pieces that workers can read on their own."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+from braceexpand import braceexpand
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.ingest.packed.recordio import read_records
+from oneshot_dist.ingest.packed.sample import Sample
+from oneshot_dist.ingest.packed.tars import TAR_SUFFIXES, read_samples
+from oneshot_dist.storage import FileEntry, Location
+
+PIECE_BYTES = 128 << 20
+MAX_FILES = 1_000_000
+
+
+class Piece(NamedTuple):
+    url: str
+    start: int
+    stop: int
+
+    def read(self) -> Iterator[Sample | None]:
+        file = Location(self.url)
+        return read_records(file, self.start, self.stop) if is_recordio(file) else read_samples(file)
+
+
+def is_recordio(file: Location) -> bool:
+    return file.name.lower().endswith(".rec")
+
+
+def find_packed(source: Location) -> list[FileEntry]:
+    """The set's files, or none if `source` is something else."""
+    if is_recordio(source) or _is_tar(source):
+        files = [source] if source.exists() else _expand(source)
+    elif source.exists() and not source.is_file():
+        beside = sorted((each for each in source.children() if not each.name.startswith(".")), key=str)
+        files = [each for each in beside if each.name == "train.rec"] or list(filter(is_recordio, beside))
+        if len(files) > 1:
+            raise OneShotError(f"{source}: holds several .rec files; name the one to ingest")
+        files = files or list(filter(_is_tar, beside))
+    else:
+        return []
+    with ThreadPoolExecutor(32) as pool:
+        entries = list(pool.map(Location.entry, files))
+    for entry in entries:
+        if not entry.size:
+            raise OneShotError(f"{entry.url}: {'empty' if entry.stamp else 'no such file'}")
+    return entries
+
+
+def cut_into_pieces(files: list[FileEntry]) -> list[Piece]:
+    """A tar can be read only from its start."""
+    pieces = []
+    for url, size, _ in files:
+        step = PIECE_BYTES if is_recordio(Location(url)) else size
+        pieces += [Piece(url, start, min(start + step, size)) for start in range(0, size, step)]
+    return pieces
+
+
+def _is_tar(file: Location) -> bool:
+    return file.name.lower().endswith(TAR_SUFFIXES)
+
+
+def _expand(pattern: Location) -> list[Location]:
+    try:
+        urls = list(islice(braceexpand(pattern.url, escape=False), MAX_FILES + 1))
+    except ValueError:
+        raise OneShotError(f"{pattern}: no such file, and its braces do not pair up") from None
+    if len(urls) > MAX_FILES:
+        raise OneShotError(f"{pattern}: stands for more than {MAX_FILES:,} files")
+    return list(map(Location, dict.fromkeys(urls)))

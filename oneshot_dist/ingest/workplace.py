@@ -1,0 +1,78 @@
+"""The SHARDS folder while ingest works in it. Each task leaves a record, so a rerun does only the rest."""
+
+import contextlib
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.progress import Bars
+from oneshot_dist.storage import Location
+from oneshot_dist.store.records import Record
+from oneshot_dist.store.shards import Shard
+from oneshot_dist.workers import Stage, map_tables
+
+SHARD_PHOTOS = range(64, 4097)
+_PLAN = "plan.json"
+
+R = TypeVar("R", bound=Record)
+
+
+class Plan(Record):
+    """Written first: what this folder's shards are being made from."""
+
+    FORMAT = "oneshot-ingest-plan"
+
+    fingerprint: str
+
+
+class Written(Record):
+    FORMAT = "oneshot-ingest-task"
+
+    shards: list[Shard]
+
+
+def task_record(root: Location, folder: str, number: int) -> Location:
+    return root / f"{folder}/{number:06d}.json"
+
+
+class Workplace:
+    def __init__(self, root: Location, fingerprint: str) -> None:
+        """Claims the folder, or checks that it was claimed for the same work."""
+        self.root = root
+        if not (root / _PLAN).exists():
+            if root.is_file() or any(not Location(file.url).name.startswith(".") for file in root.files()):
+                raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
+            with contextlib.suppress(FileExistsError):
+                (root / _PLAN).create(Plan(fingerprint=fingerprint).to_bytes())
+        if Plan.load(root / _PLAN).fingerprint != fingerprint:
+            raise OneShotError(f"{root}: holds shards of other photos or settings; delete it or change --out")
+
+    def run_tasks(
+        self, title: str, worker: str, arguments: tuple[Any, ...], tasks: pa.Table, folder: str, kind: type[R]
+    ) -> list[R]:
+        """Runs the rows of `tasks` that have no record in `folder` yet, and returns all the records."""
+        records = [task_record(self.root, folder, number) for number in range(len(tasks))]
+        done = {file.url for file in (self.root / folder).files()}
+        pending = tasks.append_column("number", pa.array(np.arange(len(tasks))))
+        pending = pending.filter([record.url not in done for record in records])
+        with Bars() as bars:
+            finished = len(tasks) - len(pending)
+            bars.show(title, finished, len(tasks))
+            for some in map_tables([Stage(worker, arguments)], pending, "cpu", 1):
+                finished += len(some)
+                bars.show(title, finished, len(tasks))
+        return list(map(kind.load, records))
+
+    def write_shards(self, worker: str, arguments: tuple[Any, ...], tasks: pa.Table) -> list[Shard]:
+        written = self.run_tasks("Writing shards", worker, arguments, tasks, "index", Written)
+        return [shard for task in written for shard in task.shards]
+
+    def abandon(self, shards: list[Shard]) -> None:
+        """Frees the folder, so that the command can be run again on corrected input."""
+        for shard in shards:
+            (self.root / shard.tar.path).delete()
+        for folder in ("index", "spills"):
+            (self.root / folder).delete_folder()
+        (self.root / _PLAN).delete()

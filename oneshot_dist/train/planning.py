@@ -1,0 +1,113 @@
+"""Turns a spec into a plan, refusing what cannot work before any worker starts."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.progress import notice
+from oneshot_dist.spec import TrainSpec
+from oneshot_dist.storage import Location
+from oneshot_dist.store.checkpoints import Checkpoints
+from oneshot_dist.store.model import OnnxFile
+from oneshot_dist.store.records import StoredFile, fingerprint, sha256
+from oneshot_dist.store.shards import Shards
+from oneshot_dist.train.plan import Plan
+from oneshot_dist.train.roster import Roster
+from oneshot_dist.train.stream import Stream
+from oneshot_dist.vision.embed import OnnxEmbedder
+from oneshot_dist.vision.hub import read_model_file
+
+
+class Inputs:
+    """What a training starts from, and what each of its results depends on."""
+
+    def __init__(self, spec: TrainSpec) -> None:
+        self.spec, self.root, self.shards = spec, Location.of(spec.out), Shards.open(Location.of(spec.shards))
+        self.given_weights = None
+        if spec.embedder:
+            self.given_weights = read_model_file(spec.embedder, "--embedder")
+        elif start := spec.phase_one.initial_weights:
+            self.given_weights = read_model_file(start, "--set phase_one.initial_weights=FILE")
+
+    def identity(self, result: str) -> dict[str, Any]:
+        """Where, on how many workers and with what memory savings it runs is no part of it."""
+        spec = self.spec
+        how = {"initial_weights", "zero_stage", "compile", "accumulation", "bf16_momentum"}
+        identity = {
+            "people and photos": self.shards.manifest.fingerprint,
+            "starting weights": self.given_weights and sha256(self.given_weights),
+            "threshold.hold_out": spec.threshold.hold_out,
+            **spec.model_dump(include={"seed", "base_photos", "embedder_pixels"}),
+        }
+        sections = ["network", "phase_one", "phase_two", "ntuple", "threshold"]
+        for section in sections[: len(sections) if result == "model" else sections.index(result) + 1]:
+            values = getattr(spec, section).model_dump(exclude=how)
+            identity |= {f"{section}.{name}": value for name, value in values.items()}
+        return identity
+
+
+def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
+    spec, shards = inputs.spec, inputs.shards
+    roster = Roster.draw_up(people["photos"].to_numpy(), spec)
+    checkpoints = {
+        phase: Checkpoints(inputs.root, phase, inputs.identity(phase)) for phase in ("phase_one", "phase_two")
+    }
+    for store in checkpoints.values():
+        _check_resumable(store, spec.checkpoint.discard)
+    imported, dims = _import_embedder(inputs) if spec.embedder else (None, 8 * spec.network.width)
+    record = inputs.root / f"backbones/{fingerprint(inputs.identity('phase_one'))}.json"
+    runs_phase_one = not imported and not record.exists()
+    if not imported and not runs_phase_one:
+        notice("Phase one has been run with these shards and settings; its backbone is used again.")
+
+    def stream(classes: np.ndarray, strangers: bool = False, repeats: np.ndarray | None = None) -> Stream:
+        return Stream.over(shards, roster.rows_by_label(classes, strangers), spec.seed, repeats)
+
+    everyone = np.arange(roster.classes)
+    return Plan(
+        spec=spec,
+        root=inputs.root,
+        folder=f"versions/{secrets.token_hex(8)}",
+        roster=roster,
+        crop_size=shards.manifest.crop_size,
+        dims=dims,
+        reference_keys=people["reference"].to_numpy()[roster.labels],
+        all_photos=stream(everyone, strangers=True),
+        base_photos=stream(everyone[: roster.trained]) if runs_phase_one else None,
+        oversampled_photos=(
+            stream(np.setdiff1d(everyone, roster.unseen), repeats=roster.repeats(spec.phase_two.oversample))
+            if spec.phase_two.update_features
+            else None
+        ),
+        checkpoints=checkpoints,
+        backbone_record=record,
+        initial_weights=inputs.given_weights if runs_phase_one else None,
+        imported=imported,
+    )
+
+
+def _check_resumable(store: Checkpoints, discard: bool) -> None:
+    try:
+        _, checkpoint = store.latest()
+    except OneShotError:
+        if not discard:
+            raise
+        store.clear()
+        return
+    if checkpoint:
+        notice(f"Resuming {store.root.name.replace('_', ' ')} from step {checkpoint.step:,}.")
+
+
+def _import_embedder(inputs: Inputs) -> tuple[OnnxFile, int]:
+    spec, data, size = inputs.spec, inputs.given_weights or b"", inputs.shards.manifest.crop_size
+    embedder = OnnxEmbedder(data, str(spec.embedder), spec.embedder_pixels)
+    if embedder.crop_size not in (None, size):
+        raise OneShotError(
+            f"{spec.embedder}: takes {embedder.crop_size}-pixel crops, but those in "
+            f"{inputs.shards.root} have {size}; ingest with --size {embedder.crop_size}"
+        )
+    dims = embedder(np.zeros((1, size, size, 3), np.uint8)).shape[1]
+    return OnnxFile(file=StoredFile.write_once(inputs.root, ".onnx", data), pixels=embedder.pixels), dims

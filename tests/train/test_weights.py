@@ -1,0 +1,56 @@
+"""Starting phase one from other projects' weights."""
+
+import io
+import os
+
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from torch.testing import assert_close
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.nn.iresnet import IResNet
+from oneshot_dist.nn.resnet import ResNet
+from oneshot_dist.train.phase_one import load_weights
+
+
+def pickled(state):
+    torch.save(state, file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("save", [pickled, safetensors.torch.save])
+def test_imagenet_weights_load_without_their_classifier(save):
+    theirs, ours = torchvision.models.resnet18().state_dict(), ResNet(18)
+    load_weights(ours, save(theirs), "")
+    assert all(torch.equal(each, theirs[name]) for name, each in ours.named_parameters())
+
+
+def test_an_arcface_torch_checkpoint_loads():
+    saved, network = IResNet(18, width=4).state_dict(), IResNet(18, width=4)
+    checkpoint = {"epoch": 3, "state_dict_backbone": {f"module.{name}": each for name, each in saved.items()}}
+    load_weights(network, pickled(checkpoint), "")
+    assert_close(network.state_dict(), saved)
+
+
+@pytest.mark.parametrize(
+    ("depth", "count"), [(18, 24_025_600), (34, 34_139_328), (50, 43_590_848), (100, 65_156_160)]
+)
+def test_iresnets_have_arcface_torchs_number_of_parameters(depth, count):
+    with torch.device("meta"):
+        assert sum(each.numel() for each in IResNet(depth).parameters()) == count
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: pickled(IResNet(34, width=4).state_dict()), "check network.architecture"),
+        (lambda: pickled(IResNet(18, width=8).state_dict()), "check network.width"),
+        (lambda: pickled({"conv1.weight": os.getcwd}), "not a safetensors file or a plain"),
+        (lambda: b"<html></html>", "not a safetensors file or a plain"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(content, cause):
+    with pytest.raises(OneShotError, match=f"given.pt: .*{cause}"):
+        load_weights(IResNet(18, width=4), content(), "given.pt")
