@@ -13,6 +13,8 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language import tensor as Value
+from triton.language import tensor_descriptor as Tiles
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from oneshot_dist.nn.softmax_plain import ClassRows, Sgd, SoftmaxProblem
@@ -23,7 +25,6 @@ _LAUNCH: dict[str, Any] = {"TILE": _TILE, "STEP": _STEP, "num_warps": 4, "num_st
 _CHUNK_LOGITS = 1 << 26
 _REDUCE_CLASSES = 1 << 20
 
-Tiles, Value = tl.tensor_descriptor, tl.tensor  # in annotations, which Triton evaluates
 _LOG2_E = tl.constexpr(1.4426950408889634)
 _NO_LOGIT = tl.constexpr(-1e30)
 
@@ -112,8 +113,8 @@ def _reduce_kernel(
 
 @triton.jit(do_not_specialize=["classes", "first"])
 def _second_pass_kernel(
-    features: Tiles, operands: Tiles, features_by_column: Tiles, weights: Tiles, velocity: Tiles, new_operands: Tiles,
-    new_slopes: Tiles, old_slopes: Tiles, new_radial: Value, old_radial: Value,
+    features: Tiles, operands: Tiles, features_by_column: Tiles, weights: Tiles, velocity: Tiles,
+    new_operands: Tiles, new_slopes: Tiles, old_slopes: Tiles, new_radial: Value, old_radial: Value,
     inverse_norms: Value, targets: Value, shifts: Value, target_gradients: Value, decays: Value,
     rate: Value, momentum: Value, batch: Value, classes: Value, first: Value, chunk: Value,
     DIMS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr,

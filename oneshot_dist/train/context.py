@@ -22,7 +22,7 @@ class Context:
     ranks: Ranks
     device: torch.device
     threads: int
-    readers: int
+    reading_cores: int
     report: Callable[[Report], None]
     neighbours: int = 1  # workers on this machine
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_HAND_SAMPLES = 2048
+_HAND_SAMPLES = 4096
 
 
 @dataclass(frozen=True)

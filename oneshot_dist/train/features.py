@@ -69,7 +69,7 @@ def embed_photos(
 
     # Every rank must join each exchange, though the last hands differ in size.
     turns = -(-stream.epoch_size // (ranks.size * size))
-    batches = meter.waiting_for(read_batches(stream, hands, size, context.readers, torch.device("cpu")))
+    batches = meter.waiting_for(read_batches(stream, hands, size, context.reading_cores, torch.device("cpu")))
     for _ in range(turns):
         batch = next(batches, None)
         collector.exchange(batch, embedder)

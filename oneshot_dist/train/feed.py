@@ -1,5 +1,6 @@
 """Batches for one training worker, from Ray Data."""
 
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -20,16 +21,16 @@ class Batch(NamedTuple):
 
 
 def read_batches(
-    stream: Stream, hands: list[list[range]], batch_size: int, readers: int, device: torch.device
+    stream: Stream, hands: list[list[range]], batch_size: int, cores: int, device: torch.device
 ) -> Iterator[Batch]:
     """In order. While one batch is in use, a thread stages the next and starts its copy to a GPU."""
     if not hands:
         return
-    blocks = read_hands(stream, hands, readers).iter_batches(batch_size=None, batch_format="pyarrow")
+    blocks = read_hands(stream, hands, cores).iter_batches(batch_size=None, batch_format="pyarrow")
     pieces = (piece for block in blocks for piece in block.to_batches(batch_size))
     size = stream.shards.manifest.crop_size
     if device.type != "cuda":
-        yield from (_stage(piece, size, pinned=False) for piece in pieces)
+        yield from (_in_place(piece, size) for piece in pieces)
         return
 
     copies = torch.cuda.Stream(device)
@@ -38,7 +39,7 @@ def read_batches(
         if (piece := next(pieces, None)) is None:
             return None
         with torch.cuda.stream(copies):
-            staged = _stage(piece, size, pinned=True)
+            staged = [each.pin_memory() for each in _in_place(piece, size)]
             return Batch(*(each.to(device, non_blocking=True) for each in staged)), copies.record_event()
 
     with ThreadPoolExecutor(1) as thread:
@@ -52,8 +53,8 @@ def read_batches(
             yield batch
 
 
-def _stage(piece: pa.RecordBatch, size: int, pinned: bool) -> Batch:
-    """Copies out of Ray's read-only shared memory."""
+def _in_place(piece: pa.RecordBatch, size: int) -> Batch:
+    """Views of Ray's shared memory, which must not be written to."""
     pixels = piece["pixels"]
     block = np.frombuffer(pixels.buffers()[1], np.uint8, (pixels.offset + len(pixels)) * size * size * 3)
     arrays = (
@@ -61,10 +62,5 @@ def _stage(piece: pa.RecordBatch, size: int, pinned: bool) -> Batch:
         piece["row"].to_numpy(),
         block.reshape(-1, size, size, 3)[pixels.offset :],
     )
-    kinds = torch.int64, torch.int64, torch.uint8
-    batch = Batch(
-        *(torch.empty(a.shape, dtype=kind, pin_memory=pinned) for a, kind in zip(arrays, kinds, strict=True))
-    )
-    for tensor, array in zip(batch, arrays, strict=True):
-        np.copyto(tensor.numpy(), array)
-    return batch
+    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and says so
+        return Batch(*map(torch.from_numpy, arrays))

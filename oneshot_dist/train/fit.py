@@ -42,7 +42,9 @@ def fit(
     def state(done: int) -> BackboneState:
         return BackboneState(engine.network_state(), engine.momentum_state(), deal.left_after(done - first))
 
-    batches = read_batches(stream, deal.hands(rank), deal.batch_sizes[rank], context.readers, context.device)
+    batches = read_batches(
+        stream, deal.hands(rank), deal.batch_sizes[rank], context.reading_cores, context.device
+    )
     meter = Meter(context, phase, steps, first)
     # Timing cuDNN's algorithms pays only here, where every batch has one shape.
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):

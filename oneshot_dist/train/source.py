@@ -16,7 +16,8 @@ from oneshot_dist.runtime import this_node
 from oneshot_dist.train.stream import Stream
 
 
-def read_hands(stream: Stream, hands: list[list[range]], readers: int) -> Dataset:
+def read_hands(stream: Stream, hands: list[list[range]], cores: int) -> Dataset:
+    readers = cores + cores // 2  # each idles about a third of the time, waiting for Ray to give it a task
     # Readers reserve no core, or workers that hold them all would starve their own input and hang.
     # They run beside their worker, so that decoded pixels never cross the network.
     dataset = ray.data.read_datasource(
@@ -31,7 +32,7 @@ def read_hands(stream: Stream, hands: list[list[range]], readers: int) -> Datase
     # Left alone, each worker would read ahead into half of the whole object store.
     hand_bytes = sum(map(len, hands[0])) * 3 * stream.shards.manifest.crop_size**2
     options.resource_limits = ExecutionResources.for_limits(
-        object_store_memory=4 * (readers + 1) * hand_bytes
+        object_store_memory=2 * (readers + 2) * hand_bytes
     )
     context.target_max_block_size = None  # a hand is already a good size, so it is never copied
     context.custom_execution_callback_classes = [_Rest]

@@ -54,9 +54,9 @@ def run_worker(work: Any, config: dict[str, Any]) -> Any:
         torch.cuda.set_device(device)
     torch.set_num_threads(min(cores, 4) if on_gpu else cores)
     cv2.setNumThreads(1)
-    readers = max(1, cores - 2) if on_gpu else 1 + cores // 16
+    reading_cores = max(1, cores - 2) if on_gpu else 1 + cores // 16
     report = config["reports"].put_nowait if ranks.rank == 0 else lambda _: None
-    context = Context(ranks, device, cores, readers, report, neighbours)
+    context = Context(ranks, device, cores, reading_cores, report, neighbours)
     require_room(plan, context)
     try:
         return work(plan, context)
