@@ -12,7 +12,7 @@ import pyarrow as pa
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.runtime import cluster_resources, user_errors_unwrapped, whole_or_fraction
 
-_ERROR = "__error__"
+_PARCEL = pa.schema({"table": pa.large_binary(), "error": pa.binary()})
 
 
 class Seat(NamedTuple):
@@ -48,13 +48,13 @@ def map_tables(
     workers = max(1, min(int(a_stage), -(-len(work) * 4 // most_rows_a_core), len(work)))
     cores = cpus // (workers if gpus else workers * len(stages))
     seat = Seat("cuda" if gpus else "cpu", max(1, min(cores, os.cpu_count() or 1)))
-    calls = max(workers, -(-len(work) // (most_rows_a_core * seat.threads)))
-    dataset = ray.data.from_arrow(work, override_num_blocks=calls)
+    rows = min(-(-len(work) // workers), most_rows_a_core * seat.threads)
+    dataset = ray.data.from_blocks([_wrap(work[start : start + rows]) for start in range(0, len(work), rows)])
     for stage in stages:
         dataset = dataset.map_batches(
             _Seated,
             fn_constructor_args=(stage, seat),
-            batch_size=None,
+            batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=whole_or_fraction(cpus / workers / len(stages)),
@@ -62,20 +62,33 @@ def map_tables(
             max_restarts=0,  # by default, input that kills its worker is retried for ever
         )
     with user_errors_unwrapped():
-        for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            if _ERROR in table.column_names:
-                raise pickle.loads(table[_ERROR][0].as_py())
-            yield table
+        yield from map(
+            _unwrap, dataset.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0)
+        )
 
 
 class _Seated:
-    """Ray Data turns a worker's error into text, so one that a user can act on travels as a result."""
-
     def __init__(self, stage: Stage, seat: Seat) -> None:
         self._build = functools.cache(lambda: pkgutil.resolve_name(stage.worker)(seat, *stage.arguments))
 
-    def __call__(self, work: pa.Table) -> pa.Table:
+    def __call__(self, parcel: pa.Table) -> pa.Table:
         try:
-            return work if _ERROR in work.column_names else self._build()(work)
-        except (OneShotError, OSError) as error:
-            return pa.table({_ERROR: [pickle.dumps(error)]})
+            return _wrap(self._build()(_unwrap(parcel)))
+        except (OneShotError, OSError) as error:  # Ray Data would reduce it to text
+            return _wrap(error)
+
+
+def _wrap(content: pa.Table | Exception) -> pa.Table:
+    """As a single row, so that Ray Data can never part the faces of one photo."""
+    if isinstance(content, Exception):
+        return pa.table({"table": [None], "error": [pickle.dumps(content)]}, schema=_PARCEL)
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), content.schema) as stream:
+        stream.write_table(content)
+    return pa.table({"table": [sink.getvalue().to_pybytes()], "error": [None]}, schema=_PARCEL)
+
+
+def _unwrap(parcel: pa.Table) -> pa.Table:
+    (content,) = parcel.to_pylist()
+    if content["error"]:
+        raise pickle.loads(content["error"])
+    return pa.ipc.open_stream(content["table"]).read_all()

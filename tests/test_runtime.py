@@ -1,5 +1,7 @@
 import ipaddress
 import os
+import subprocess
+import sys
 
 import psutil
 
@@ -23,3 +25,13 @@ def test_embedded_ray_has_no_reason_to_leave_the_machine():
         if each.raddr
     }
     assert peers and all((getattr(peer, "ipv4_mapped", None) or peer).is_loopback for peer in peers)
+
+
+def test_no_command_imports_ray_before_its_settings_are_applied():
+    stages = [f"{name}.job" for name in ("ingest", "train", "evaluate", "tag", "export")]
+    modules = ", ".join(
+        f"oneshot_dist.{name}" for name in [*stages, "demo.tour", "bench.train", "bench.feed"]
+    )
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, {modules}; assert 'ray' not in sys.modules"], check=True
+    )

@@ -15,6 +15,7 @@ from oneshot_dist.runtime import cluster_resources
 from oneshot_dist.storage import Location
 from oneshot_dist.store.shards import Shards
 from oneshot_dist.train.deal import Deal
+from oneshot_dist.train.feed import read_batches
 from oneshot_dist.train.stream import Stream
 from oneshot_dist.vision.decode import decode_crop
 
@@ -56,8 +57,6 @@ def _rate(batches: Iterable[Tensor], total: int, device: torch.device) -> float:
 
 
 def _by_index(shards: Shards, batch: int, cores: int, device: torch.device) -> Iterator[Tensor]:
-    from oneshot_dist.train.feed import read_batches  # imports Ray, so only once it has been started
-
     stream = Stream.over(shards, np.arange(_PEOPLE + 1), seed=0)
     hands = Deal([range(stream.epoch_size)], [batch]).hands(0)
     return (each.crops for each in read_batches(stream, hands, batch, cores, device))

@@ -22,7 +22,7 @@ from oneshot_dist.nn.softmax_plain import ClassRows, Sgd, SoftmaxProblem
 # From a sweep on an H100. Two programs fit on a multiprocessor, so each hides the other's epilogue.
 _TILE, _STEP = 128, 64
 _LAUNCH: dict[str, Any] = {"TILE": _TILE, "STEP": _STEP, "num_warps": 4, "num_stages": 3}
-_CHUNK_LOGITS = 1 << 26
+_CHUNK_LOGITS = 1 << 27
 _REDUCE_CLASSES = 1 << 20
 
 _LOG2_E = tl.constexpr(1.4426950408889634)

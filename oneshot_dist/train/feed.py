@@ -10,7 +10,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from oneshot_dist.train.source import read_hands
 from oneshot_dist.train.stream import Stream
 
 
@@ -24,6 +23,8 @@ def read_batches(
     stream: Stream, hands: list[list[range]], batch_size: int, cores: int, device: torch.device
 ) -> Iterator[Batch]:
     """In order. While one batch is in use, a thread stages the next and starts its copy to a GPU."""
+    from oneshot_dist.train.source import read_hands  # Ray must not be imported before it is configured
+
     if not hands:
         return
     blocks = read_hands(stream, hands, cores).iter_batches(batch_size=None, batch_format="pyarrow")
