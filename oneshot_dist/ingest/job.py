@@ -10,10 +10,9 @@ from oneshot_dist.errors import OneShotError, WorkerLostError
 from oneshot_dist.ingest.census import SKIPPED, Census, take_census
 from oneshot_dist.ingest.listing import list_source
 from oneshot_dist.ingest.packed.pieces import find_packed
-from oneshot_dist.ingest.packed.shuffle import SPILLS
 from oneshot_dist.ingest.packed.stage import shard_packed
 from oneshot_dist.ingest.photos import shard_photos
-from oneshot_dist.ingest.workplace import Workplace
+from oneshot_dist.ingest.workplace import SPILLS, Workplace
 from oneshot_dist.progress import notice
 from oneshot_dist.spec import IngestSpec
 from oneshot_dist.storage import Location
@@ -49,11 +48,11 @@ def run(spec: IngestSpec) -> dict[str, Any]:
         except OneShotError as error:
             # A mended source has another fingerprint, so nothing read from this one could be used again.
             if not isinstance(error, WorkerLostError):
-                place.abandon([])
+                place.abandon()
             raise
         census = take_census(root, shards, names)
         if not any(shard.images for shard in shards):
-            place.abandon(shards)
+            place.abandon()
             raise _nothing_usable(source, census.skipped_photos)
         _finish(root, inputs, spec.size, detector, shards, census)
     (root / SPILLS).delete_folder()

@@ -91,7 +91,9 @@ def parse_labels(text: str, source: str) -> list[tuple[int, str, str]]:
             if not path:
                 raise OneShotError(f"{source}, line {line}: the path is empty")
             if any(mark in path + person for mark in "\r\n\0"):
-                raise OneShotError(f"{source}, line {line}: a value runs over lines; is a quote left open?")
+                raise OneShotError(
+                    f"{source}, line {line}: a line break or NUL in a value; is a quote left open?"
+                )
             labels.append((line, path, _clean_name(person)))
     except csv.Error as error:
         raise OneShotError(f"{source}, line {header_line + reader.line_num}: {error}") from None

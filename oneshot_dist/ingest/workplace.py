@@ -1,6 +1,7 @@
 """The SHARDS folder while ingest works in it. Each task leaves a record, so a rerun does only the rest."""
 
 import contextlib
+import re
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from oneshot_dist.store.shards import Shard
 from oneshot_dist.workers import Stage, map_tables
 
 SHARD_PHOTOS = range(64, 4097)
+SPILLS = "spills"
 _PLAN = "plan.json"
 
 R = TypeVar("R", bound=Record)
@@ -24,7 +26,7 @@ class Plan(Record):
 
     FORMAT = "oneshot-ingest-plan"
 
-    fingerprint: str
+    fingerprint: str | None  # None once abandoned
 
 
 class Written(Record):
@@ -41,9 +43,14 @@ class Workplace:
     def __init__(self, root: Location, fingerprint: str) -> None:
         """Claims the folder, or checks that it was claimed for the same work."""
         self.root = root
+        if (root / _PLAN).exists() and Plan.load(root / _PLAN).fingerprint is None:
+            self.abandon()  # again, since the last run's workers may have written on for a moment
+            (root / _PLAN).delete()
+        elif not (root / _PLAN).exists() and (
+            root.is_file() or any(not Location(file.url).name.startswith(".") for file in root.files())
+        ):
+            raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
         if not (root / _PLAN).exists():
-            if root.is_file() or any(not Location(file.url).name.startswith(".") for file in root.files()):
-                raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
             with contextlib.suppress(FileExistsError):
                 (root / _PLAN).create(Plan(fingerprint=fingerprint).to_bytes())
         if Plan.load(root / _PLAN).fingerprint != fingerprint:
@@ -69,10 +76,11 @@ class Workplace:
         written = self.run_tasks("Writing shards", worker, arguments, tasks, "index", Written)
         return [shard for task in written for shard in task.shards]
 
-    def abandon(self, shards: list[Shard]) -> None:
+    def abandon(self) -> None:
         """Frees the folder, so that the command can be run again on corrected input."""
-        for shard in shards:
-            (self.root / shard.tar.path).delete()
-        for folder in ("index", "spills"):
+        (self.root / _PLAN).write(Plan(fingerprint=None).to_bytes())
+        for file in self.root.children():
+            if re.fullmatch(r"shard-[\d-]+\.tar", file.name):
+                file.delete()
+        for folder in ("index", SPILLS):
             (self.root / folder).delete_folder()
-        (self.root / _PLAN).delete()

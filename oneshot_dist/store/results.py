@@ -1,5 +1,6 @@
 """RESULTS: what was found in each file of a corpus, as Parquet under a log of commits."""
 
+import re
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ MATCHES = pa.schema(
     }
 )
 ROWS = pa.unify_schemas([DETECTIONS, MATCHES])
+_PART_NAME = re.compile(r"/[0-9a-f]{32}\.(detections|matches)\.parquet$")
 
 
 class Part(BaseModel):
@@ -123,7 +125,8 @@ class Results:
         return {(self.root / file.path).url for file in files}
 
     def stored_parts(self) -> set[str]:
-        return {file.url for file in (self.root / "parts").files()}
+        """Only files named as ours are, since those not in use get deleted."""
+        return {file.url for file in (self.root / "parts").files() if _PART_NAME.search(file.url)}
 
     def _read_part(self, part: Part, age: int) -> pa.Table:
         layers = [read_table(self.root, file) for file in (part.detections, part.matches)]

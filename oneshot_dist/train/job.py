@@ -28,8 +28,12 @@ def run(spec: TrainSpec) -> dict[str, Any]:
 
     people = inputs.shards.people()
     plan = make_plan(inputs, people)
-    with monitored(plan.root, spec.metrics, plan.backbone_record.name[:8]) as monitor:
-        outcome = launch(plan, monitor.record)
+    with monitored(plan.root, spec.metrics, identity[:8]) as monitor:
+        try:
+            outcome = launch(plan, monitor.record)
+        except BaseException:
+            (plan.root / plan.folder).delete_folder()  # people's crops must not lie about in no version
+            raise
         monitor.record_norms(outcome.weight_norms)
         table = _people_table(plan.roster, people["name"], previous)
         model = Model.commit(plan.root, _manifest(plan, outcome, table, identity))

@@ -3,6 +3,7 @@
 import logging
 import pkgutil
 import secrets
+import signal
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -47,7 +48,7 @@ def launch(
                 run_config=fresh_run,
             )
             try:
-                with user_errors_unwrapped():
+                with user_errors_unwrapped(), _interruptible():
                     return trainer.fit().return_value
             except (
                 WorkerLostError,
@@ -57,6 +58,19 @@ def launch(
                     raise
                 restarts -= 1
                 notice(f"Restarting from the last checkpoint after: {str(error).strip().splitlines()[-1]}")
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """On Ctrl-C Ray Train exits with 0, as if it had finished, and it never takes its handler back."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
 
 
 def _scaling(spec: TrainSpec) -> Any:

@@ -1,6 +1,7 @@
 """Drills that kill whole commands and machines."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -36,6 +37,17 @@ def test_a_killed_driver_leaves_no_process_and_resumes_from_s3_on_one_worker(gal
     resumed = oneshot_process(*training, "--workers", 1)["phase_one"]
     assert 25 <= resumed["resumed_at_step"] < resumed["steps"] == 400
     assert oneshot_process("evaluate", bucket / "model", gallery.shards)["mlr"]["base"]["top1"] == 1
+
+
+def test_ctrl_c_is_not_a_success_and_leaves_no_process(gallery, tmp_path):
+    command = command_line("train", gallery.shards, "--out", tmp_path, *SETTINGS)
+    with psutil.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as driver:
+        eventually(lambda: list(tmp_path.glob("checkpoints/phase_one/commits/*.json")), 300)
+        family = driver.children(recursive=True)
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(120) == 130
+    eventually(lambda: all(map(is_gone, family)), 120)
+    assert not (tmp_path / "commits").exists()
 
 
 def test_an_elastic_training_survives_the_loss_of_a_node(gallery, tmp_path):

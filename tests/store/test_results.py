@@ -49,7 +49,9 @@ def test_a_stopped_run_keeps_each_files_own_threshold_and_resumes(anywhere):
     resumed.commit(), resumed.finish()
     assert tags(anywhere) == [(2, None)] * 38
 
+    (anywhere / "parts/mine.txt").write(b"a user's own file")
     start_run(anywhere, "2", None, PATHS[1:]).finish()
+    assert (anywhere / "parts/mine.txt").exists()
     results = Results.open(anywhere)
     assert results.stored_parts() == results.files_in_use() and len(results.stored_parts()) == 6
 

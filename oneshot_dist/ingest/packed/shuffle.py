@@ -12,7 +12,7 @@ import pyarrow as pa
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.ingest.packed.pieces import PIECE_BYTES, Piece
 from oneshot_dist.ingest.packed.sample import Sample
-from oneshot_dist.ingest.workplace import SHARD_PHOTOS, Written, task_record
+from oneshot_dist.ingest.workplace import SHARD_PHOTOS, SPILLS, Written, task_record
 from oneshot_dist.storage import Location
 from oneshot_dist.store.records import Record, StoredFile
 from oneshot_dist.store.shards import STRANGER, ShardWriter
@@ -20,7 +20,6 @@ from oneshot_dist.store.tables import read_table, write_table
 from oneshot_dist.vision.decode import decode_photo
 from oneshot_dist.workers import Seat
 
-SPILLS = "spills"
 _SPILL = pa.schema({"key": pa.int64(), "origin": pa.string(), "label": pa.int64(), "image": pa.binary()})
 
 

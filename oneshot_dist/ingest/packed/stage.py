@@ -6,8 +6,8 @@ import pyarrow as pa
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.ingest.packed.pieces import PIECE_BYTES, cut_into_pieces, is_recordio
 from oneshot_dist.ingest.packed.recordio import count_listed
-from oneshot_dist.ingest.packed.shuffle import SPILLS, Spilled
-from oneshot_dist.ingest.workplace import Workplace
+from oneshot_dist.ingest.packed.shuffle import Spilled
+from oneshot_dist.ingest.workplace import SPILLS, Workplace
 from oneshot_dist.storage import FileEntry, Location
 from oneshot_dist.store.shards import STRANGER, Shard
 from oneshot_dist.store.tables import read_table, write_table
