@@ -55,17 +55,13 @@ class Checkpointer:
 
     def restore_head(self, head: ShardedHead) -> None:
         """Reads only the files that hold this rank's classes."""
+        own = head.share
         for stored in self.restored.head if self.restored else ():
-            start, stop = (
-                max(stored.first, head.share.start),
-                min(stored.first + stored.rows, head.share.stop),
-            )
+            start, stop = max(stored.first, own.start), min(stored.first + stored.rows, own.stop)
             if start < stop:
-                tensors = self._read(stored.file)
+                tensors, wanted = self._read(stored.file), slice(start - stored.first, stop - stored.first)
                 for rows, name in zip(head.rows, ("weights", "velocity", "weights"), strict=True):
-                    rows[start - head.share.start : stop - head.share.start] = tensors[name][
-                        start - stored.first : stop - stored.first
-                    ]
+                    rows[start - own.start : stop - own.start] = tensors[name][wanted]
 
     def after_step(
         self, done: int, head: ShardedHead, backbone: Callable[[], BackboneState] | None = None
@@ -98,12 +94,9 @@ class Checkpointer:
         if done % _CLOCK_STEPS:
             return False
         late = time.monotonic() - self._saved_at > 60 * self._settings.minutes
-        ranks = self._context.ranks
-        return (
-            late
-            if ranks.size == 1
-            else bool(ranks.sum(torch.tensor([int(late)], device=self._context.device)))
-        )
+        if self._context.ranks.size == 1:
+            return late
+        return bool(self._context.ranks.sum(torch.tensor([int(late)], device=self._context.device)))
 
     def _wait(self) -> None:
         writing, self._writing = self._writing, None

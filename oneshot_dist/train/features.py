@@ -86,9 +86,8 @@ class _Collector:
         self._bounds = torch.tensor(context.ranks.bounds(plan.roster.classes))
         photos = torch.tensor(plan.roster.photos, dtype=torch.int64)
         counts = torch.from_numpy(plan.roster.stored_features(plan.spec.ntuple.vectors))
-        self._views = torch.cat(
-            [counts // photos, torch.ones(1, dtype=torch.int64)]
-        )  # a stranger reads the last
+        # By class; a stranger reads the last entry.
+        self._views = torch.cat([counts // photos, torch.ones(1, dtype=torch.int64)])
         own = slice(self._share.start, self._share.stop)
         self._photos, self._counts = photos[own], counts[own]
         self._features = torch.empty(int(self._counts.sum()), plan.dims, dtype=torch.float16)
@@ -122,9 +121,8 @@ class _Collector:
         crops = batch.crops.numpy()
         if len(sources) > len(crops):
             crops = np.stack(list(map(view, crops[sources], numbers.tolist())))
-        return embedder(crops).half().cpu(), torch.stack(
-            [batch.rows[sources], numbers, batch.keys[sources]], 1
-        )
+        labels = torch.stack([batch.rows[sources], numbers, batch.keys[sources]], 1)
+        return embedder(crops).half().cpu(), labels
 
 
 class _References:
@@ -135,9 +133,8 @@ class _References:
 
     def keep_from(self, batch: Batch) -> None:
         rows = batch.rows.numpy()
-        for number in np.flatnonzero(
-            (rows != STRANGER) & (self._plan.reference_keys[rows] == batch.keys.numpy())
-        ):
+        is_reference = (rows != STRANGER) & (self._plan.reference_keys[rows] == batch.keys.numpy())
+        for number in np.flatnonzero(is_reference):
             self._waiting.append({"row": rows[number], "jpeg": encode_crop(batch.crops[number].numpy())})
         if len(self._waiting) >= CHUNK_ROWS // 4:
             self.finish()

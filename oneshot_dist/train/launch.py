@@ -50,10 +50,8 @@ def launch(
             try:
                 with user_errors_unwrapped(), _interruptible():
                     return trainer.fit().return_value
-            except (
-                WorkerLostError,
-                TrainingFailedError,
-            ) as error:  # the second, when a peer's death is seen first
+            except (WorkerLostError, TrainingFailedError) as error:
+                # A death can also show first as a broken collective on another rank.
                 if not restarts:
                     raise
                 restarts -= 1
