@@ -22,6 +22,7 @@ class Evidence(NamedTuple):
 
     top_impostor_scores: Tensor  # descending: the highest cosines of a face with someone else's centre
     impostor_mean: float
+    impostor_variance: float
     impostor_pairs: int
     genuine_scores: Tensor  # cosines between two photos of one person
     people: int  # whose faces were tried
@@ -63,8 +64,11 @@ def _false_naming_rates(evidence: Evidence, tail: int) -> tuple[Tensor, Tensor]:
     independent = min(tail, evidence.people)
     excess = (_tail_depth(scores, mean) - depths[-1]) / scale
     fitted = tail / evidence.impostor_pairs * (1 + excess / independent) ** -independent
-    # Cosines in this many dimensions scatter at least as widely as those of random directions.
-    floor = torch.special.ndtr(-(scores - mean) * evidence.dims**0.5)
+    # A few top scores can be low by luck, so the tail is never taken to be lighter than that of random
+    # directions: in this many dimensions, or in as few as make them scatter like all the scores.
+    variance = max(evidence.impostor_variance / max(1 - mean, 1e-9) ** 2, 1e-9)
+    deviations = (scores - mean) * evidence.dims**0.5, (_tail_depth(scores, mean) / variance).sqrt()
+    floor = torch.special.ndtr(-torch.minimum(*deviations))
     return scores, evidence.classes * torch.maximum(fitted, floor)
 
 

@@ -18,20 +18,23 @@ _FACES_A_PASS = 256
 def gather_evidence(own: ClassFeatures, roster: Roster, context: Context) -> Evidence:
     ranks, device = context.ranks, context.device
     faces, labels = (ranks.gather_uneven(each.to(device)) for each in _trial_faces(own, roster, ranks.size))
-    top, total = faces.new_empty(0), torch.zeros(1, dtype=torch.float64, device=device)
+    top, moments = faces.new_empty(0), torch.zeros(2, dtype=torch.float64, device=device)
     for chunk in own.chunks():
         centres = own.centres(chunk).to(device)
         classes = torch.arange(chunk.start, chunk.stop, device=device) + own.share.start
         for some, their_labels in zip(faces.split(_FACES_A_PASS), labels.split(_FACES_A_PASS), strict=True):
             scores, is_own = some @ centres.T, their_labels[:, None] == classes
-            total += scores.masked_fill_(is_own, 0).sum()
+            scores.masked_fill_(is_own, 0)
+            moments += torch.stack([scores.sum(), scores.square().sum()])
             top = _highest(torch.cat([top, _highest(scores.masked_fill_(is_own, -torch.inf).flatten())]))
     known = labels != STRANGER
     pairs = len(faces) * roster.classes - int(known.sum())
     same_person = (labels[1:] == labels[:-1]) & known[1:]
+    mean, mean_square = (ranks.sum(moments) / max(pairs, 1)).tolist()
     return Evidence(
         top_impostor_scores=_highest(ranks.gather_uneven(top)).cpu(),
-        impostor_mean=float(ranks.sum(total)) / max(pairs, 1),
+        impostor_mean=mean,
+        impostor_variance=mean_square - mean**2,
         impostor_pairs=pairs,
         genuine_scores=(faces[1:] * faces[:-1]).sum(1)[same_person].cpu(),
         people=len(labels[known].unique()) + int((~known).sum()),

@@ -64,3 +64,13 @@ def test_thin_or_bad_evidence_names_nobody_and_says_why():
         threshold, _ = fitted(photos, trained)
         assert threshold.value is None and cause in threshold.basis
     assert fitted(photos_of(new_people(1), 1), value=0.5)[0].value == 0.5
+
+
+def test_it_holds_when_faces_use_only_some_of_the_dimensions():
+    torch.manual_seed(0)
+    strangers, false_rates = normalize(torch.randn(20_000, 64)), []
+    for _ in range(20):
+        photos = normalize(torch.randn(100, 1, 64) + 0.2 * torch.randn(100, 4, 64), dim=-1)
+        threshold, centres = fitted(torch.nn.functional.pad(photos, (0, 192)))
+        false_rates.append(((strangers @ centres[:, :64].T).amax(1) >= threshold.value).float().mean())
+    assert np.mean(false_rates) < 0.0007  # 0.0011 is allowed, and half of that is the aim
