@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from oneshot_dist.cli import main
+from oneshot_dist.demo import tour
 from oneshot_dist.jobs import run
 from tests.support.commands import oneshot
 
@@ -35,5 +36,5 @@ def test_commands_in_the_manual_are_accepted(command, monkeypatch):
     monkeypatch.chdir(PROJECT)
     monkeypatch.setattr(run, "run_job", lambda spec: {"accepted": True})
     monkeypatch.setattr(main.bench, "_measure", lambda *_, **__: print('{"accepted": true}'))
-    monkeypatch.setattr("oneshot_dist.demo.tour.run_demo", lambda _: {"accepted": True})
+    monkeypatch.setattr(tour, "run_demo", lambda _: {"accepted": True})
     assert oneshot(*shlex.split(command, comments=True)) == {"accepted": True}
