@@ -42,18 +42,17 @@ def task_record(root: Location, folder: str, number: int) -> Location:
 class Workplace:
     def __init__(self, root: Location, fingerprint: str) -> None:
         """Claims the folder, or checks that it was claimed for the same work."""
-        self.root = root
-        if (root / _PLAN).exists() and Plan.load(root / _PLAN).fingerprint is None:
+        self.root, plan = root, root / _PLAN
+        if not plan.exists():
+            if root.is_file() or any(not Location(file.url).name.startswith(".") for file in root.files()):
+                raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
+        elif Plan.load(plan).fingerprint is None:
             self.abandon()  # again, since the last run's workers may have written on for a moment
-            (root / _PLAN).delete()
-        elif not (root / _PLAN).exists() and (
-            root.is_file() or any(not Location(file.url).name.startswith(".") for file in root.files())
-        ):
-            raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
-        if not (root / _PLAN).exists():
+            plan.delete()
+        if not plan.exists():
             with contextlib.suppress(FileExistsError):
-                (root / _PLAN).create(Plan(fingerprint=fingerprint).to_bytes())
-        if Plan.load(root / _PLAN).fingerprint != fingerprint:
+                plan.create(Plan(fingerprint=fingerprint).to_bytes())
+        if Plan.load(plan).fingerprint != fingerprint:
             raise OneShotError(f"{root}: holds shards of other photos or settings; delete it or change --out")
 
     def run_tasks(
