@@ -182,15 +182,12 @@ class NTupleSpec(Settings):
     table_gib: PositiveFloat = Field(4.0, description="A larger lookup table is refused")
 
 
-class NamingGoal(Settings):
+class ThresholdSpec(Settings):
     precision: Share = Field(0.99, description="The share of names that should be right")
     strangers: Share = Field(0.9, description="The share of faces expected to be of nobody enrolled")
     confidence: float = Field(0.95, ge=0.5, lt=1, description="How sure to be of that precision")
     review_precision: Share = Field(0.8, description="The review band reaches down to this precision")
     value: float | None = Field(None, ge=-1, le=1, description="Use this score instead of fitting one")
-
-
-class ThresholdSpec(NamingGoal):
     hold_out: NonNegativeInt = Field(
         200, description="Base people kept from phase one to fit on; at most a tenth of them"
     )

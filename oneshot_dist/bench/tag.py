@@ -20,6 +20,7 @@ from oneshot_dist.spec import Network
 from oneshot_dist.storage import Location
 from oneshot_dist.store.listing import list_source
 from oneshot_dist.store.model import Model
+from oneshot_dist.train.recorded import network_shape
 from oneshot_dist.vision.align import TEMPLATE_SIZE
 from oneshot_dist.vision.decode import decode_photo
 from oneshot_dist.vision.detect import MAX_SIDE
@@ -92,7 +93,7 @@ def _write_models(folder: Path, faces: list[bytes], people: int, detector: str, 
     for number, face in enumerate(faces):
         (root / f"people/{number}/photo").write(face)
     if embedder == "iresnet34":  # random weights are as fast as any
-        network = build_network(Network(architecture="iresnet34"), TEMPLATE_SIZE)
+        network = build_network(network_shape(Network(architecture="iresnet34")), TEMPLATE_SIZE)
         (root / "random.onnx").write(export_network(network, TEMPLATE_SIZE))
         embedder = (root / "random.onnx").url
     time_oneshot("ingest", root / "people", "--out", root / "shards", "--detector", detector)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.recognize.threshold import fit_threshold, wilson_lower_bound
-from oneshot_dist.spec import NamingGoal
+from oneshot_dist.store.calibration import NamingGoal
 from oneshot_dist.store.model import Model
 from oneshot_dist.store.results import Results
 from oneshot_dist.store.tags import DECIDING, Namer

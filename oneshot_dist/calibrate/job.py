@@ -15,9 +15,9 @@ from oneshot_dist.recognize.recognizer import features_of
 from oneshot_dist.recognize.shard_scoring import embed_shards
 from oneshot_dist.recognize.threshold import fit_threshold, least_recall, people_lacking
 from oneshot_dist.recognize.trials import Trials
-from oneshot_dist.spec import CalibrateSpec, NamingGoal
+from oneshot_dist.spec import CalibrateSpec
 from oneshot_dist.storage import Location
-from oneshot_dist.store.calibration import Evidence
+from oneshot_dist.store.calibration import Evidence, NamingGoal
 from oneshot_dist.store.model import Model, ModelManifest
 from oneshot_dist.store.results import Results
 from oneshot_dist.store.shards import STRANGER, Shards

@@ -13,9 +13,8 @@ from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.onnx_graph import TorchGraph, UnsupportedGraphError
 from oneshot_dist.nn.resnet import ResNet
 from oneshot_dist.progress import notice
-from oneshot_dist.spec import Network
 from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Backbone, OnnxFile
+from oneshot_dist.store.embedders import Backbone, NetworkShape, OnnxFile
 from oneshot_dist.vision.align import resize_crop
 from oneshot_dist.vision.embed import OnnxEmbedder
 from oneshot_dist.workers import Seat
@@ -31,7 +30,7 @@ def local_device(choice: str) -> str:
     return "cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu"
 
 
-def build_network(network: Network, crop_size: int) -> ResNet | IResNet:
+def build_network(network: NetworkShape, crop_size: int) -> ResNet | IResNet:
     improved, _, depth = network.architecture.partition("resnet")
     if improved:
         return IResNet(int(depth), network.width, crop_size)

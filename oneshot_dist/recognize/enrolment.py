@@ -9,7 +9,7 @@ from oneshot_dist.ntuple.classifier import TupleTable, quantize
 from oneshot_dist.ntuple.rule import Rule
 from oneshot_dist.recognize.features import ClassFeatures
 from oneshot_dist.store.classes import ClassArrays
-from oneshot_dist.store.model import Scoring
+from oneshot_dist.store.scoring import Scoring
 
 _COHORT = 1024
 _NEAREST = 100

@@ -9,10 +9,10 @@ from torch.nn.functional import normalize
 
 from oneshot_dist.ntuple.classifier import TupleTable, dequantize, quantize
 from oneshot_dist.ntuple.rule import Rule
-from oneshot_dist.spec import ClassifierSpec
 from oneshot_dist.storage import at_once
 from oneshot_dist.store.classes import Chunk
 from oneshot_dist.store.model import Model
+from oneshot_dist.store.scoring import ClassifierChoice
 
 # For each face and each classifier NAME among mlr, ntuple and knn:
 #   NAME_row    its best class
@@ -38,7 +38,7 @@ def better(first: Matches, second: Matches) -> Matches:
     return {column: best[column] for column in first}
 
 
-def decide(matches: Matches, settings: ClassifierSpec) -> Matches:
+def decide(matches: Matches, settings: ClassifierChoice) -> Matches:
     """After the last class: adds the hybrid, and the `row` and `score` of the model's own choice."""
     if "rivals" in matches:
         odds = matches["mlr_merit"] - matches["rivals"]

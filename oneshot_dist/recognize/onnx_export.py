@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 
-from oneshot_dist.store.model import Backbone, Model
+from oneshot_dist.store.embedders import Backbone
+from oneshot_dist.store.model import Model
 from oneshot_dist.vision.onnx_model import parse_onnx
 
 _HALF = 127.5

@@ -9,8 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from oneshot_dist.spec import NamingGoal
-from oneshot_dist.store.calibration import Evidence, Threshold
+from oneshot_dist.store.calibration import Evidence, NamingGoal, Threshold
 
 _TAIL_SCORES = 200
 _ENOUGH_TO_COUNT = 30

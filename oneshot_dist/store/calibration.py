@@ -5,8 +5,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from oneshot_dist.spec import NamingGoal
-
 
 class Evidence(BaseModel):
     """Scores of faces that the embedder never trained on. It says nothing of whose they were."""
@@ -38,6 +36,16 @@ class Evidence(BaseModel):
         return min(
             0.95, self.impostor_mean + self.deviation * NormalDist().inv_cdf(1 - 0.1 / max(classes, 10) ** 2)
         )
+
+
+class NamingGoal(BaseModel):
+    """What a threshold is fitted for. The fields mean what the `threshold` settings of train do."""
+
+    precision: float
+    strangers: float
+    confidence: float
+    review_precision: float
+    value: float | None
 
 
 class Threshold(BaseModel):

@@ -5,20 +5,20 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.progress import notice
-from oneshot_dist.spec import ClassifierSpec, Network, NTupleSpec
 from oneshot_dist.storage import Location, at_once
 from oneshot_dist.store.calibration import Threshold
 from oneshot_dist.store.classes import CHUNK_ROWS, Chunk
+from oneshot_dist.store.embedders import Backbone, OnnxFile
 from oneshot_dist.store.records import CommitLog, Record, StoredFile, fingerprint
+from oneshot_dist.store.scoring import Scoring
 from oneshot_dist.store.tables import Column, look_up, read_table, write_table
 from oneshot_dist.store.tombstones import Tombstones
 
@@ -42,33 +42,6 @@ ENROLLED = pa.schema({"person_id": pa.string(), "jpeg": pa.binary(), "source": p
 REFERENCES = pa.schema({"row": pa.int64(), "jpeg": pa.binary()})
 
 
-class OnnxFile(BaseModel):
-    kind: Literal["onnx"] = "onnx"
-    file: StoredFile
-    pixels: str
-    crop_size: int
-
-
-class Backbone(BaseModel):
-    kind: Literal["backbone"] = "backbone"
-    file: StoredFile
-    network: Network
-    crop_size: int
-
-
-class Scoring(BaseModel):
-    """What turns a feature and the class rows into scores."""
-
-    classifier: ClassifierSpec
-    ntuple: NTupleSpec
-    tuple_positions: list[list[int]]
-    feature_length: float | None
-    weight_norm: float  # the mean over base people
-    cohort_classes: int  # the people who stand for strangers are spread over this many first classes
-    usual_impostor: float  # the cohort's own mean score with its nearest impostors
-    impostor_spread: float
-
-
 class ModelManifest(Record):
     FORMAT = "oneshot-model"
 
@@ -88,7 +61,7 @@ class ModelManifest(Record):
     threshold: Threshold
     shards: str
     shards_fingerprint: str
-    spec: dict[str, Any]
+    spec: dict[str, Any]  # the settings of its training, under the names that they had then
     summary: dict[str, Any]
     retired: list[int] = []  # classes that a later one has replaced, or that were erased
     merged: dict[str, str] = {}  # ids that now mean another

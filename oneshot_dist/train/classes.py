@@ -10,10 +10,11 @@ from oneshot_dist.recognize.features import ClassFeatures
 from oneshot_dist.recognize.trials import TRIAL_PEOPLE, Trials
 from oneshot_dist.store.calibration import Evidence
 from oneshot_dist.store.classes import Chunk
-from oneshot_dist.store.model import Scoring
+from oneshot_dist.store.scoring import Scoring
 from oneshot_dist.train.checkpointer import require_finite
 from oneshot_dist.train.context import Context
 from oneshot_dist.train.plan import Plan
+from oneshot_dist.train.recorded import classifier_choice, ntuple_shape
 
 
 def store_classes(
@@ -23,8 +24,8 @@ def store_classes(
     members = Cohort.rows(roster.classes)
     cohort = Cohort(members.to(device), ranks.gather_uneven(own.centres(own.held(members)).to(device)))
     scoring = Scoring(
-        classifier=spec.classifier,
-        ntuple=spec.ntuple,
+        classifier=classifier_choice(spec.classifier),
+        ntuple=ntuple_shape(spec.ntuple),
         tuple_positions=draw_positions(
             plan.dims, spec.ntuple.tuples, spec.ntuple.tuple_size, spec.seed
         ).tolist(),

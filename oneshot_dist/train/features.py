@@ -8,7 +8,8 @@ from torch import Tensor
 from oneshot_dist.recognize.embedder import Embedder
 from oneshot_dist.recognize.features import ClassFeatures
 from oneshot_dist.store.classes import CHUNK_ROWS
-from oneshot_dist.store.model import REFERENCES, Backbone, OnnxFile
+from oneshot_dist.store.embedders import Backbone, OnnxFile
+from oneshot_dist.store.model import REFERENCES
 from oneshot_dist.store.records import StoredFile
 from oneshot_dist.store.shards import STRANGER
 from oneshot_dist.store.tables import write_table

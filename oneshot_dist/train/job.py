@@ -7,7 +7,8 @@ import pyarrow as pa
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.progress import notice
 from oneshot_dist.recognize.threshold import fit_threshold
-from oneshot_dist.spec import NamingGoal, TrainSpec
+from oneshot_dist.spec import TrainSpec
+from oneshot_dist.store.calibration import NamingGoal
 from oneshot_dist.store.checkpoints import clear_checkpoints
 from oneshot_dist.store.lease import claimed
 from oneshot_dist.store.model import Model, ModelManifest, write_people
@@ -18,6 +19,7 @@ from oneshot_dist.train.launch import launch
 from oneshot_dist.train.monitor import monitored
 from oneshot_dist.train.plan import Outcome, Plan, TrainedBackbone
 from oneshot_dist.train.planning import Inputs, make_plan
+from oneshot_dist.train.recorded import naming_goal
 
 
 def run(spec: TrainSpec) -> dict[str, Any]:
@@ -61,7 +63,7 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
 
 def _goal(spec: TrainSpec, previous: Model | None) -> NamingGoal:
     """What `calibrate` was asked for stands, unless the threshold's settings have changed since."""
-    goal = NamingGoal(**spec.threshold.model_dump(exclude={"hold_out"}))
+    goal = naming_goal(spec.threshold)
     if not previous or previous.manifest.spec["threshold"] != spec.threshold.model_dump():
         return goal
     calibrated = previous.manifest.threshold

@@ -14,11 +14,12 @@ from oneshot_dist.nn.losses import Margin
 from oneshot_dist.nn.rivals import Sphere
 from oneshot_dist.recognize.embedder import build_network
 from oneshot_dist.spec import PhaseOne
-from oneshot_dist.store.model import Backbone
+from oneshot_dist.store.embedders import Backbone
 from oneshot_dist.store.records import StoredFile
 from oneshot_dist.train.context import Context
 from oneshot_dist.train.fit import fit, head_settings
 from oneshot_dist.train.plan import Plan, TrainedBackbone
+from oneshot_dist.train.recorded import network_shape
 
 _TERMS = {"ccs_weight", "centre_weight", "sgm_weight"}
 
@@ -27,7 +28,7 @@ def learn_features(plan: Plan, context: Context) -> Backbone:
     if not plan.backbone_record.is_file():
         settings, classes = plan.spec.phase_one, plan.roster.trained
         torch.manual_seed(plan.spec.seed)
-        network = build_network(plan.spec.network, plan.crop_size)
+        network = build_network(network_shape(plan.spec.network), plan.crop_size)
         if plan.initial_weights:
             load_weights(network, plan.initial_weights, str(settings.initial_weights))
         if settings.skip:
@@ -52,7 +53,7 @@ def store_backbone(state: dict[str, Tensor], plan: Plan, context: Context) -> Ba
     stored = []
     if context.ranks.rank == 0:
         file = StoredFile.write_once(plan.root, ".safetensors", safetensors.torch.save(state))
-        stored.append(Backbone(file=file, network=plan.spec.network, crop_size=plan.crop_size))
+        stored.append(Backbone(file=file, network=network_shape(plan.spec.network), crop_size=plan.crop_size))
     return context.ranks.gather_lists(stored)[0]
 
 

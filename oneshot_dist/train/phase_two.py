@@ -10,7 +10,7 @@ from oneshot_dist.nn.head import ShardedHead
 from oneshot_dist.nn.losses import EqualNorm, NormPrior, Promotion, ShrinkNorm
 from oneshot_dist.recognize.embedder import load_network
 from oneshot_dist.recognize.features import ClassFeatures
-from oneshot_dist.store.model import Backbone
+from oneshot_dist.store.embedders import Backbone
 from oneshot_dist.train.checkpointer import Checkpointer
 from oneshot_dist.train.context import Context, Meter
 from oneshot_dist.train.fit import fit, head_settings

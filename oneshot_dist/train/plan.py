@@ -11,8 +11,9 @@ from oneshot_dist.storage import Location
 from oneshot_dist.store.calibration import Evidence
 from oneshot_dist.store.checkpoints import Checkpoints
 from oneshot_dist.store.classes import Chunk
-from oneshot_dist.store.model import Backbone, OnnxFile, Scoring
+from oneshot_dist.store.embedders import Backbone, OnnxFile
 from oneshot_dist.store.records import Record, StoredFile
+from oneshot_dist.store.scoring import Scoring
 from oneshot_dist.train.roster import Roster
 from oneshot_dist.train.stream import Stream
 from oneshot_dist.vision.pairs import Pairs

@@ -12,7 +12,7 @@ from oneshot_dist.progress import notice
 from oneshot_dist.spec import TrainSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.checkpoints import PHASES, Checkpoints
-from oneshot_dist.store.model import OnnxFile
+from oneshot_dist.store.embedders import OnnxFile
 from oneshot_dist.store.records import StoredFile, fingerprint, sha256
 from oneshot_dist.store.shards import Shards
 from oneshot_dist.store.tombstones import Tombstones

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from oneshot_dist.recognize.embedder import Embedder
 from oneshot_dist.recognize.verification import verify
-from oneshot_dist.store.model import Backbone, OnnxFile
+from oneshot_dist.store.embedders import Backbone, OnnxFile
 from oneshot_dist.train.context import Context
 from oneshot_dist.train.plan import Plan, Verified
 from oneshot_dist.workers import Seat

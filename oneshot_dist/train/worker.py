@@ -1,6 +1,6 @@
 """What each training worker does."""
 
-from oneshot_dist.store.model import Backbone
+from oneshot_dist.store.embedders import Backbone
 from oneshot_dist.train import phase_two
 from oneshot_dist.train.classes import mean_norms, store_classes
 from oneshot_dist.train.context import Context

@@ -1,9 +1,10 @@
 import numpy as np
 
 from oneshot_dist.calibrate.decisions import lowest_supported_score
-from oneshot_dist.spec import NamingGoal
+from oneshot_dist.spec import ThresholdSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Model
+from oneshot_dist.train.recorded import naming_goal
 from tests.support.commands import oneshot, refused, sets
 from tests.support.fixtures import labelled_shards, name_of
 from tests.support.results import night
@@ -41,11 +42,11 @@ def test_decisions_count_for_the_faces_that_they_were_drawn_from():
     faces, right, judged = np.zeros((3, 100), int)
     faces[90], right[90], judged[90] = 5000, 400, 400
     faces[70], right[70], judged[70] = 5000, 1, 1  # one lucky face must not vouch for its whole band
-    assert lowest_supported_score(faces, right, judged, NamingGoal()) == 0.8
+    assert lowest_supported_score(faces, right, judged, naming_goal(ThresholdSpec())) == 0.8
     faces[70], right[70], judged[70] = 60, 15, 20  # a few doubtful faces are made up for
-    assert lowest_supported_score(faces, right, judged, NamingGoal()) == 0.8
+    assert lowest_supported_score(faces, right, judged, naming_goal(ThresholdSpec())) == 0.8
     right[90] = judged[90] = 2000
-    assert lowest_supported_score(faces, right, judged, NamingGoal()) == 0.4
+    assert lowest_supported_score(faces, right, judged, naming_goal(ThresholdSpec())) == 0.4
 
 
 def test_review_decisions_set_the_threshold(model, tmp_path):

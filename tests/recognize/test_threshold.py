@@ -6,7 +6,8 @@ from torch.nn.functional import normalize
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.recognize.threshold import fit_threshold
 from oneshot_dist.recognize.trials import Trials
-from oneshot_dist.spec import NamingGoal
+from oneshot_dist.spec import ThresholdSpec
+from oneshot_dist.train.recorded import naming_goal
 
 DIMS = 128
 # As with real embedders, some directions vary more than others, and all faces share one.
@@ -27,7 +28,7 @@ def fitted(photos, trained=0, **wanted):
     trials = Trials(photos[trained:].flatten(0, 1), torch.arange(trained, people).repeat_interleave(count))
     trials.meet(np.arange(people), centres.numpy(), np.zeros(people))
     return fit_threshold(
-        trials.evidence(trials.photo_pairs(), Ranks()), NamingGoal(**wanted), people
+        trials.evidence(trials.photo_pairs(), Ranks()), naming_goal(ThresholdSpec(**wanted)), people
     ), centres
 
 
