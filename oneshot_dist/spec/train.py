@@ -1,13 +1,9 @@
-"""One typed description for each kind of job. The verbs and `oneshot run` build the same ones."""
+"""The settings of `oneshot train`."""
 
 import math
-import re
-from typing import Annotated, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -16,46 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-
-def _without_credentials(text: str) -> str:
-    """Specs are logged, stored with their outputs, and shown by a cluster's dashboard."""
-    if re.match(r"s3://[^/]*[:@]|(\w+://)?[^/]*:[^/]*@|\w+://[^/]*@", text):
-        raise ValueError("a URL must hold no password or key; give those in the environment")
-    return text
-
-
-Device = Literal["auto", "cpu", "cuda"]
-PathOrUrl = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-
-MIN_FACE = 20
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class MetricsSpec(Settings):
-    file: PathOrUrl | None = Field(None, description="Text file written at the end; else OUT/metrics.prom")
-    port: int | None = Field(None, gt=0, lt=65536, description="Serve /metrics here while the job runs")
-    host: str = Field("127.0.0.1", description="Address that the port is opened on")
-    pushgateway: PathOrUrl | None = Field(
-        None, description="A Pushgateway's URL, to push to every 15 seconds"
-    )
-    instance: str | None = Field(
-        None, pattern=r"^[\w.-]+$", description="Its label there; else a hash of out"
-    )
-
-
-class IngestSpec(Settings):
-    job: Literal["ingest"] = "ingest"
-    source: PathOrUrl = Field(description="A folder for each person, a CSV, RecordIO, or WebDataset tars")
-    out: PathOrUrl = Field(description="Where the shards go")
-    detector: PathOrUrl | None = Field(
-        None, description="yunet, a YuNet ONNX file, or none for face crops; else yunet for photos"
-    )
-    face: Literal["dominant", "central"] = Field("dominant", description="Which face a photo's label means")
-    size: int = Field(112, ge=16, le=512, description="Side of the aligned crops, in pixels")
+from oneshot_dist.spec.base import Device, MetricsSpec, PathOrUrl, Settings, Share
 
 
 class Network(Settings):
@@ -248,130 +205,3 @@ class TrainSpec(Settings):
         if self.max_workers and self.max_workers < (self.workers or 1):
             raise ValueError("max_workers is less than workers")
         return self
-
-
-class EvaluateSpec(Settings):
-    job: Literal["evaluate"] = "evaluate"
-    model: PathOrUrl = Field(description="What train wrote")
-    shards: PathOrUrl = Field(description="Ingested test photos")
-    report: PathOrUrl | None = Field(None, description="Also write an HTML page here")
-    scorers: PositiveInt | None = Field(
-        None, description="Split the people over this many workers; else as needed"
-    )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
-
-
-class CalibrateSpec(Settings):
-    job: Literal["calibrate"] = "calibrate"
-    model: PathOrUrl = Field(description="What train wrote; this adds a version")
-    shards: PathOrUrl = Field(
-        description="An ingested, labelled sample, or results that hold review decisions"
-    )
-    precision: Share | None = Field(None, description="As threshold.precision; else the model's")
-    strangers: Share | None = Field(None, description="As threshold.strangers; else the model's")
-    confidence: float | None = Field(
-        None, ge=0.5, lt=1, description="As threshold.confidence; else the model's"
-    )
-    review_precision: Share | None = Field(
-        None, description="As threshold.review_precision; else the model's"
-    )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
-
-
-class VerifySpec(Settings):
-    job: Literal["verify"] = "verify"
-    embedder: PathOrUrl = Field(description="What train wrote, or sface, or an ONNX file")
-    pairs: PathOrUrl = Field(description="LFW's pairs.txt, or an InsightFace .bin file")
-    photos: PathOrUrl | None = Field(
-        None, description="The people's folders; else looked for beside pairs.txt"
-    )
-    detector: PathOrUrl | None = Field(
-        None, description="For pairs.txt, as for ingest; else the model's, or yunet"
-    )
-    mirror: bool = Field(False, description="Add each mirror image's feature, as InsightFace does")
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
-
-
-class TagSpec(Settings):
-    job: Literal["tag"] = "tag"
-    model: PathOrUrl = Field(description="What train wrote")
-    corpus: PathOrUrl = Field(description="A folder or S3 prefix, a manifest, or WebDataset tars")
-    out: PathOrUrl = Field(description="Where the results go")
-    detector: PathOrUrl | None = Field(None, description="As for ingest; else the one that ingest used")
-    scorers: PositiveInt | None = Field(
-        None, description="Split the people over this many workers; else as needed"
-    )
-    workers: PositiveInt | None = Field(None, description="Lanes of workers; else one a core, or four a GPU")
-    gpus: PositiveInt | None = Field(None, description="Wait for a cluster to have this many GPUs")
-    version: PositiveInt | None = Field(None, description="The model's version; else its latest")
-    limit: PositiveInt | None = Field(None, description="Score at most this many files")
-    deadline: str | None = Field(None, description="Stop after such as 5h30m, or at such as 06:00")
-    backfill: NonNegativeInt = Field(1_000_000, description="Most old files to score again for a newer model")
-    keep_embeddings_days: PositiveFloat | None = Field(
-        None, description="Keep new faces' embeddings this long, so that back-fill reads no image"
-    )
-    retract: Literal["auto", "always", "never"] = Field(
-        "auto", description="Drop the tags of unlisted files; auto refuses over half of them, past 1,000"
-    )
-    retry_failed: bool = Field(False, description="Try again the files that failed before")
-    max_failed: float = Field(0.2, ge=0, le=1, description="Exit with 1 if more than this share fail, plus 4")
-    commit_seconds: NonNegativeFloat = Field(120.0, description="Time between commits")
-    video_rate: float = Field(2.0, gt=0, le=60, description="Frames looked at in each second of video")
-    min_face: NonNegativeInt = Field(
-        MIN_FACE, description="A face narrower than this many pixels is never named"
-    )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
-    metrics: MetricsSpec = MetricsSpec()
-
-
-class ExportSpec(Settings):
-    job: Literal["export"] = "export"
-    results: PathOrUrl = Field(description="What tag wrote")
-    out: PathOrUrl = Field(description="The file to write, or the folder for xmp and vtt")
-    format: Literal["csv", "jsonl", "xmp", "vtt"] | None = Field(
-        None, description="csv, jsonl, xmp or vtt; else by the extension of out"
-    )
-    since: NonNegativeInt | None = Field(None, description="Only what has changed after this run")
-
-
-class ReproduceSpec(Settings):
-    job: Literal["reproduce"] = "reproduce"
-    source: PathOrUrl = Field(description="Shards, or anything that ingest takes")
-    out: PathOrUrl = Field(description="Where its files go")
-    test: PathOrUrl | None = Field(None, description="Test photos; else the source is split")
-    methods: list[str] = Field([], description="Those to run; else all")
-    seeds: PositiveInt = Field(3, description="Runs of each")
-    low_shot: int | None = Field(None, ge=2, description="People to cut down to one photo; else a quarter")
-    embedder: PathOrUrl | None = Field(None, description="As for train; then only classifiers are compared")
-    detector: PathOrUrl | None = Field(None, description="As for ingest")
-    face: Literal["dominant", "central"] = Field("dominant", description="As for ingest")
-    size: int = Field(112, ge=16, le=512, description="As for ingest")
-    training: list[str] = Field([], description="key=value settings for every training")
-
-
-class DoctorSpec(Settings):
-    job: Literal["doctor"] = "doctor"
-    paths: list[PathOrUrl] = Field([], description="Folders, S3 prefixes or models to check")
-
-
-StepSpec = (
-    IngestSpec
-    | TrainSpec
-    | EvaluateSpec
-    | CalibrateSpec
-    | VerifySpec
-    | TagSpec
-    | ExportSpec
-    | ReproduceSpec
-    | DoctorSpec
-)
-
-
-class ChainSpec(Settings):
-    job: Literal["chain"] = "chain"
-    steps: list[StepSpec] = Field(
-        min_length=1, description="Jobs to run in turn; --set 2.key=value sets the second's"
-    )
-
-
-JobSpec = StepSpec | ChainSpec

@@ -1,0 +1,72 @@
+"""One typed description for each kind of job. The verbs and `oneshot run` build the same ones."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oneshot_dist.spec.base import MIN_FACE, MetricsSpec, Settings
+from oneshot_dist.spec.ingest import IngestSpec
+from oneshot_dist.spec.measure import CalibrateSpec, EvaluateSpec, VerifySpec
+from oneshot_dist.spec.tag import ExportSpec, TagSpec
+from oneshot_dist.spec.tools import DoctorSpec, ReproduceSpec
+from oneshot_dist.spec.train import (
+    CheckpointSpec,
+    ClassifierSpec,
+    Network,
+    NTupleSpec,
+    PhaseOne,
+    PhaseTwo,
+    Schedule,
+    ThresholdSpec,
+    TrainSpec,
+    VerificationSpec,
+)
+
+__all__ = [
+    "MIN_FACE",
+    "CalibrateSpec",
+    "ChainSpec",
+    "CheckpointSpec",
+    "ClassifierSpec",
+    "DoctorSpec",
+    "EvaluateSpec",
+    "ExportSpec",
+    "IngestSpec",
+    "JobSpec",
+    "MetricsSpec",
+    "NTupleSpec",
+    "Network",
+    "PhaseOne",
+    "PhaseTwo",
+    "ReproduceSpec",
+    "Schedule",
+    "Settings",
+    "StepSpec",
+    "TagSpec",
+    "ThresholdSpec",
+    "TrainSpec",
+    "VerificationSpec",
+    "VerifySpec",
+]
+
+StepSpec = (
+    IngestSpec
+    | TrainSpec
+    | EvaluateSpec
+    | CalibrateSpec
+    | VerifySpec
+    | TagSpec
+    | ExportSpec
+    | ReproduceSpec
+    | DoctorSpec
+)
+
+
+class ChainSpec(Settings):
+    job: Literal["chain"] = "chain"
+    steps: list[StepSpec] = Field(
+        min_length=1, description="Jobs to run in turn; --set 2.key=value sets the second's"
+    )
+
+
+JobSpec = StepSpec | ChainSpec

@@ -1,0 +1,41 @@
+"""The field types and sections that several kinds of job share."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+)
+
+
+def _without_credentials(text: str) -> str:
+    """Specs are logged, stored with their outputs, and shown by a cluster's dashboard."""
+    if re.match(r"s3://[^/]*[:@]|(\w+://)?[^/]*:[^/]*@|\w+://[^/]*@", text):
+        raise ValueError("a URL must hold no password or key; give those in the environment")
+    return text
+
+
+Device = Literal["auto", "cpu", "cuda"]
+PathOrUrl = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+MIN_FACE = 20
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MetricsSpec(Settings):
+    file: PathOrUrl | None = Field(None, description="Text file written at the end; else OUT/metrics.prom")
+    port: int | None = Field(None, gt=0, lt=65536, description="Serve /metrics here while the job runs")
+    host: str = Field("127.0.0.1", description="Address that the port is opened on")
+    pushgateway: PathOrUrl | None = Field(
+        None, description="A Pushgateway's URL, to push to every 15 seconds"
+    )
+    instance: str | None = Field(
+        None, pattern=r"^[\w.-]+$", description="Its label there; else a hash of out"
+    )
