@@ -1,9 +1,14 @@
-PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint acceptance gpu
+.PHONY: install constraints demo test lint acceptance gpu
 
-install: .venv/installed
+# Does nothing if .venv is up to date. PYTHON names an interpreter to try before those on the PATH.
+install:
+	@infra/environment.sh install
+
+# Moves constraints.txt to the latest release of each library. Run the tests before committing it.
+constraints:
+	infra/environment.sh constraints
 
 demo: install
 	$(BIN)/oneshot demo
@@ -25,8 +30,3 @@ acceptance: install
 gpu: install
 	$(BIN)/pytest tests/nn tests/ntuple tests/recognize tests/train/test_gpu.py tests/tag/test_real_files.py
 	$(BIN)/oneshot bench all $(or $(PORTRAITS),$(ONESHOT_TEST_ASSETS)/data/lfw/photos) --device cuda $(BENCH_OPTIONS)
-
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
-	touch $@

@@ -43,7 +43,7 @@ available_node_types:
       MetadataOptions: *tokens-only
       BlockDeviceMappings: *disk
 
-setup_commands: []    # the image has everything
+setup_commands: []    # the image has Python 3.14 and every library
 head_setup_commands: []
 head_start_ray_commands:
   - ray stop

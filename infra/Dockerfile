@@ -1,6 +1,6 @@
 # From the repository's root:  docker build -f infra/Dockerfile -t oneshot-dist:0.1.0 .
 # PyTorch's wheels bring CUDA, so the host needs only NVIDIA's driver and container toolkit.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # Triton and torch.compile need a compiler; KubeRay's probes use wget; Ray's launcher uses ssh and rsync.
 RUN apt-get update \
@@ -9,10 +9,9 @@ RUN apt-get update \
     && useradd --create-home --uid 1000 oneshot
 
 WORKDIR /app
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY oneshot_dist oneshot_dist
-# boto3 is for the autoscaler on AWS.
-RUN pip install --no-cache-dir . boto3 && rm -r oneshot_dist build
+RUN pip install --no-cache-dir --constraint constraints.txt . && rm -r oneshot_dist build
 COPY jobs jobs
 
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0

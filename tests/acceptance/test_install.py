@@ -72,7 +72,10 @@ def test_the_demo_runs_from_an_install_and_stays_on_loopback(way, tmp_path):
 
 def test_a_machine_that_only_submits_needs_no_torch(tmp_path):
     oneshot, pip = environment_with(f"git+file://{PROJECT}", tmp_path / "venv", borrows=False)
-    subprocess.run([*pip, "-r", PROJECT / "cluster/requirements-submit.txt"], check=True)
+    subprocess.run(
+        [*pip, "-c", PROJECT / "constraints.txt", "-r", PROJECT / "cluster/requirements-submit.txt"],
+        check=True,
+    )
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
     job = [oneshot, "run", PROJECT / "jobs/chain.yaml", "--address", "127.0.0.1:9"]
     assert "cannot be reached" in subprocess.run(job, capture_output=True, text=True).stderr
