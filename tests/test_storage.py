@@ -1,3 +1,4 @@
+import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,10 +73,11 @@ def test_files_and_folders_are_told_apart(anywhere):
 
 
 def test_an_object_that_changes_while_it_is_read_is_not_mixed(bucket):
-    (bucket / "file").write(b"old" * 10_000)
+    repeats = io.DEFAULT_BUFFER_SIZE  # The first read must not be able to buffer the whole object.
+    (bucket / "file").write(b"old" * repeats)
     with (bucket / "file").open(read_ahead=False) as stream:
         stream.read(3)
-        (bucket / "file").write(b"new" * 10_000)
+        (bucket / "file").write(b"new" * repeats)
         with pytest.raises(OneShotError, match="changed while it was read"):
             stream.read()
 
