@@ -1,0 +1,132 @@
+"""What the first release stored opens whole. `freeze.py` made the fixtures, which must never be changed."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import boto3
+import pytest
+from lxml import etree
+
+from oneshot_dist.storage import Location
+from oneshot_dist.store.shards import Shards
+from tests.releases.freeze import (
+    ADDED,
+    BUCKET,
+    ERASED,
+    INTERRUPTED_TRAINING,
+    MERGED_INTO,
+    draw,
+    name_of,
+)
+from tests.support.commands import exported, oneshot, read_csv, refused, sets
+from tests.support.fixtures import upload
+
+STORED, EXPECTED = (Path(__file__).parent / "format_1" / folder for folder in ("bucket", "expected"))
+LAST_RUN = 7
+
+
+@pytest.fixture
+def copied(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "copied")
+
+
+@pytest.fixture
+def in_its_bucket(minio):
+    """The fixtures at the URL where the release wrote them, since they record absolute paths."""
+    boto3.client("s3").create_bucket(Bucket=BUCKET.name)
+    upload(STORED, BUCKET)
+    yield BUCKET
+    BUCKET.delete_folder()
+    boto3.client("s3").delete_bucket(Bucket=BUCKET.name)
+
+
+def json_lines(file):
+    return [json.loads(line) for line in file.read_bytes().splitlines()]
+
+
+def assert_same_rows(found, expected):
+    """A later release may add columns, but must give every value that this one gave."""
+    assert [{name: row[name] for name in old} for row, old in zip(found, expected, strict=True)] == expected
+
+
+def test_the_tags_table_is_as_released(copied, tmp_path):
+    for name, read in (("tags.csv", read_csv), ("tags.jsonl", json_lines)):
+        assert oneshot("export", copied / "results", "--out", tmp_path / name)["run"] == LAST_RUN
+        assert_same_rows(read(tmp_path / name), read(EXPECTED / name))
+
+
+@pytest.mark.parametrize("since", range(LAST_RUN + 1))
+def test_the_changes_feed_is_as_released(copied, tmp_path, since):
+    oneshot("export", copied / "results", "--since", since, "--out", tmp_path / "changes.jsonl")
+    assert_same_rows(json_lines(tmp_path / "changes.jsonl"), json_lines(EXPECTED / f"since-{since}.jsonl"))
+
+
+def names_and_regions(folder):
+    wanted = "//*[local-name() = 'PersonInImage' or local-name() = 'Area' or local-name() = 'Name']//text()"
+    return {
+        file.relative_to(folder): "|".join(filter(str.strip, etree.parse(file).xpath(wanted)))
+        for file in folder.rglob("*.xmp")
+    }
+
+
+def test_the_sidecars_are_as_released_whether_new_or_updated(in_its_bucket, tmp_path):
+    expected = names_and_regions(EXPECTED / "xmp")
+    for folder in (tmp_path / "new", shutil.copytree(EXPECTED / "xmp", tmp_path / "updated")):
+        oneshot("export", in_its_bucket / "results", "--format", "xmp", "--out", folder)
+        assert names_and_regions(folder) == expected and len(expected) > 10
+
+
+@pytest.mark.parametrize("model", ["model", "onnx-model"])
+def test_a_model_has_the_same_people_versions_and_answers(copied, model):
+    expected = json.loads((EXPECTED / f"{model}.json").read_text())
+    assert_same_rows(oneshot("people", "list", copied / model)["people"], expected["people"]["people"])
+    assert_same_rows(oneshot("model", "list", copied / model)["versions"], expected["versions"]["versions"])
+    evaluated = oneshot("evaluate", copied / model, copied / "shards", *sets(device="cpu"))
+    assert evaluated["naming"] == pytest.approx(expected["evaluate"]["naming"], abs=0.03, rel=0.03)
+    for classifier in ("mlr", "ntuple", "knn"):
+        top1 = expected["evaluate"][classifier]["base"]["top1"]
+        assert evaluated[classifier]["base"]["top1"] == pytest.approx(top1, abs=0.03)
+
+
+def test_the_shards_hold_every_crop_and_train_a_model(copied, tmp_path):
+    shards = Shards.open(Location.of(copied / "shards"))
+    for shard in shards.manifest.shards:
+        with tarfile.open(copied / "shards" / shard.tar.path) as tar:
+            assert len(tar.getnames()) == 2 * shard.images
+    trained = oneshot("train", copied / "shards", "--out", tmp_path / "model", "--embedder=pixels")
+    assert (shards.manifest.images, trained["people"]) == (94, 19)
+
+
+def test_the_interrupted_training_resumes(copied):
+    resumed = oneshot(
+        "train", copied / "shards", "--out", copied / "interrupted-model", *INTERRUPTED_TRAINING
+    )
+    assert resumed["phase_one"]["resumed_at_step"] == 100
+    assert resumed["phase_one"]["losses"]["cross_entropy"] < 0.1
+
+
+def test_the_nightly_job_goes_on_from_where_the_release_left_it(in_its_bucket, tmp_path):
+    model, results = in_its_bucket / "model", in_its_bucket / "results"
+    tag = "tag", model, in_its_bucket / "archive", "--out", results, *sets(keep_embeddings_days=36500)
+    assert oneshot(*tag)["scored"] == 0
+    assert_same_rows(exported(results, tmp_path), json_lines(EXPECTED / "tags.jsonl"))
+    assert "was erased" in refused(
+        "people", "add", model, draw("new.jpg", ERASED, 0), "--name", name_of(ERASED)
+    )
+
+    # The picture is changed behind the results' back, so only its kept embedding can give the new name.
+    oneshot("people", "add", model, draw("new.jpg", 43, 0), "--name", "Newcomer", "--new")
+    (tmp_path / "files.csv").write_text(
+        "path,size,etag\n" + "".join("{},{},{}\n".format(*file) for file in (BUCKET / "archive").files())
+    )
+    (BUCKET / "archive/2000/43.jpg").write(b"no longer a picture")
+    oneshot("tag", model, tmp_path / "files.csv", *tag[3:])
+    people = {row["path"].removeprefix(f"{BUCKET}/archive/"): row for row in exported(results, tmp_path)}
+    assert people["2000/43.jpg"]["candidate"] == "Newcomer"
+    assert (people["2000/2.jpg"]["decision"], people["2000/40.jpg"]["decision"]) == ("rejected", "confirmed")
+    assert people["2001/16.jpg"]["person"] == name_of(MERGED_INTO)
+
+    oneshot("people", "erase", model, name_of(ADDED), "--yes")
+    assert name_of(ADDED) not in {row["candidate"] for row in exported(results, tmp_path)}
