@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.storage import Location
+from oneshot_dist.store.csv_rows import open_quote_error, read_rows, require_paired_quotes
 
 MAX_CSV_BYTES = 64 << 30
 _SEPARATORS = ",;\t|"
@@ -63,27 +64,23 @@ def parse_csv(
     places = [_place(column, header, width) for column in (*required, *optional)]
     if any(header.count(header[place]) > 1 for place in places if place < width):
         raise OneShotError(f"{source}, line {header_line}: two columns have the same name")
-    reader, padding = csv.reader(lines, delimiter=separator, skipinitialspace=True), [""] * (width + 1)
-    try:
-        for row in reader:
-            line = header_line + reader.line_num
-            if len(row) > width and "".join(row[width:]).strip():
-                raise OneShotError(
-                    f"{source}, line {line}: more cells than the header has; quote a value with {separator!r}"
-                )
-            row += padding
-            cells = [row[place].strip() for place in places]
-            if cells[0].lower() == header[places[0]] or not (text := "".join(cells)):
-                continue  # a repeated header, or a blank row
-            if "\n" in text or "\r" in text or "\0" in text:
-                raise OneShotError(
-                    f"{source}, line {line}: a line break or NUL in a value; is a quote left open?"
-                )
-            if not cells[0]:
-                raise OneShotError(f"{source}, line {line}: the {header[places[0]]} is empty")
-            yield line, cells
-    except csv.Error as error:
-        raise OneShotError(f"{source}, line {header_line + reader.line_num}: {error}") from None
+    padding = [""] * (width + 1)
+    for line, row in read_rows(lines, source, header_line, separator, width, places[0]):
+        if len(row) > width and "".join(row[width:]).strip():
+            raise OneShotError(
+                f"{source}, line {line}: more cells than the header has; quote a value with {separator!r}"
+            )
+        row += padding
+        cells = [row[place].strip() for place in places]
+        if cells[0].lower() == header[places[0]] or not (text := "".join(cells)):
+            continue  # a repeated header, or a blank row
+        if "\n" in text or "\r" in text or "\0" in text:
+            raise OneShotError(
+                f"{source}, line {line}: a line break or NUL in a value; is a quote left open?"
+            )
+        if not cells[0]:
+            raise OneShotError(f"{source}, line {line}: the {header[places[0]]} is empty")
+        yield line, cells
 
 
 def _place(column: str, header: list[str], absent: int) -> int:
@@ -100,6 +97,10 @@ def _find_header(lines: IO[str], source: str, required: Sequence[str]) -> tuple[
         for separator in sorted(splits, key=lambda each: -len(splits[each])):
             header = ["_".join(cell.lower().split()) for cell in splits[separator]]
             if all(_place(column, header, -1) >= 0 for column in required):
+                try:
+                    require_paired_quotes([line], separator)
+                except csv.Error as error:
+                    raise open_quote_error(source, number, error) from None
                 return number, separator, header
     names = " and ".join(column.partition("|")[0] for column in required)
     raise OneShotError(f"{source}: no header row with the column{'s' * (len(required) > 1)} {names}")

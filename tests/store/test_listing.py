@@ -50,6 +50,46 @@ def test_a_doubtful_csv_is_refused_with_the_cause(content, cause, tmp_path):
         listed(tmp_path, content)
 
 
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('path,person,notes\na.jpg,Ann,"open\nb.jpg,Bob,x\n', 2),
+        ('path,person,notes\na.jpg,Ann,x\nb.jpg,Bob,"cut short', 3),
+        ('path,person,notes\na.jpg,Ann,"open\nb.jpg,Bob,"quoted"\nc.jpg,Cy,x\n', 2),
+        ('path,person,notes\na.jpg,Ann,"open\nb.png,Bob,a 12"\nc.jpg,Cy,x\n', 2),
+        ('path;person;notes\ra.jpg;Ann;"open\rb.jpg\rc.jpg;Cy;"\r', 2),
+        ('notes,path,person\n"open,a.jpg,Ann\na 12",b.jpg,Bob\n', 2),
+        ('path,person,notes\nfirst,Ann,"open\nsecond,Bob,a 12"\n', 2),
+        ('path,person,notes\na.jpg,Ann,"open\nscans/2,Bob,a 12"\n', 2),
+        ('path,notes,person\na.jpg,"open,"Ann"\n', 2),
+        ('path,person,"notes\na.jpg,Ann,x\n', 1),
+        pytest.param('path,person,notes\na.jpg,Ann,"open\n' + "b.jpg,Bob,x\n" * 20_000, 2, id="long"),
+    ],
+)
+def test_an_open_quote_in_any_column_is_refused_at_its_line(content, line, tmp_path):
+    with pytest.raises(OneShotError, match=rf"labels\.csv, line {line}: is a quote left open"):
+        listed(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "One line\nand another",
+        'Ann, left, says "hello".\r\n\r\nParis, France, 2020\nPhoto: www.example.com',
+        "Scanned from old.jpg\nby the archive\n",
+    ],
+)
+def test_a_caption_of_several_lines_is_one_cell(caption, tmp_path):
+    rows = [("path", "caption", "person"), ("a.jpg", caption, "Ann"), ("b.jpg", caption, "Bob")]
+    csv.writer(text := io.StringIO()).writerows(rows)
+    assert listed(tmp_path, text.getvalue()) == [("a.jpg", "Ann"), ("b.jpg", "Bob")]
+
+
+def test_a_stray_quote_that_hides_nothing_is_text(tmp_path):
+    content = 'path,notes,person\na.jpg,a 12" print,Ann\nb.jpg,"Hi" he said,"Bob" \n'
+    assert listed(tmp_path, content) == [("a.jpg", "Ann"), ("b.jpg", "Bob")]
+
+
 cells = st.text(",;|\"'=aé김\\/", min_size=1, max_size=8)
 
 
