@@ -32,7 +32,9 @@ class TagSpec(Settings):
         None, description="Keep new faces' embeddings this long, so that back-fill reads no image"
     )
     retract: Literal["auto", "always", "never"] = Field(
-        "auto", description="Drop the tags of unlisted files; auto refuses over half of them, past 1,000"
+        "auto",
+        description="Drop the tags of unlisted files; auto spares empty or missing folders, "
+        "and refuses over half of the files, past 1,000",
     )
     retry_failed: bool = Field(False, description="Try again the files that failed before")
     max_failed: float = Field(0.2, ge=0, le=1, description="Exit with 1 if more than this share fail, plus 4")

@@ -107,9 +107,14 @@ class Location:
         """None, if there is no such folder."""
         return [self / name for name in self._store.names_in(self.url)]
 
-    def files(self) -> Iterator[FileEntry]:
-        """Every file below this folder. One that cannot be listed raises: it must not look empty."""
-        return map(FileEntry._make, self._store.files(self.url))
+    def files(self, on_error: Callable[[str, OSError], None] | None = None) -> Iterator[FileEntry]:
+        """Yields every file below this folder.
+
+        A folder that cannot be listed must not look empty, so it raises. With `on_error`, a subfolder
+        on a disk is passed to that instead, and the listing goes on. S3 lists a prefix whole or not at all.
+        """
+        found = self._store.files(self.url, on_error) if self.is_local else self._store.files(self.url)
+        return map(FileEntry._make, found)
 
 
 def at_once(request: Callable[[T], R], items: Iterable[T], most: int = REQUESTS_AT_ONCE) -> list[R]:

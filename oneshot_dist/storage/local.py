@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -94,17 +94,24 @@ def names_in(path: str) -> list[str]:
     return os.listdir(path) if is_folder(path) else []
 
 
-def files(path: str, ancestors: frozenset[str] = frozenset()) -> Iterator[tuple[str, int, str]]:
+def files(
+    path: str, on_error: Callable[[str, OSError], None] | None = None, ancestors: frozenset[str] = frozenset()
+) -> Iterator[tuple[str, int, str]]:
     """Follows links to folders, except one that leads back to a folder above it."""
     if (real := os.path.realpath(path)) in ancestors or not is_folder(path):
         return
     with os.scandir(path) as entries:
         for entry in entries:
-            mode = _mode(entry.path) if entry.is_symlink() else None
-            if entry.is_dir() if mode is None else stat.S_ISDIR(mode):
-                yield from files(entry.path, ancestors | {real})
-            elif mode == 0 or entry.is_file():  # a broken link is reported later
-                yield entry.path, *size_and_stamp(entry.path)
+            try:
+                mode = _mode(entry.path) if entry.is_symlink() else None
+                if entry.is_dir() if mode is None else stat.S_ISDIR(mode):
+                    yield from files(entry.path, on_error, ancestors | {real})
+                elif mode == 0 or entry.is_file():  # a broken link is reported later
+                    yield entry.path, *size_and_stamp(entry.path)
+            except OSError as error:
+                if on_error is None:
+                    raise
+                on_error(entry.path, error)
 
 
 def _mode(path: str) -> int:

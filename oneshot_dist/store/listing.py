@@ -2,11 +2,14 @@
 
 import os
 import unicodedata
+from contextlib import suppress
 from typing import NamedTuple
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.storage import FileEntry, Location, look_at
 from oneshot_dist.store.spreadsheet import read_csv, resolve_path
+
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
 class Listing(NamedTuple):
@@ -33,18 +36,30 @@ def _list_folders(source: Location) -> Listing:
         raise OneShotError(f"{source}: no such folder or file")
 
     photos = []
-    for entry in list_photos(source):
+    unreadable: list[str] = []
+    for entry in list_photos(source, unreadable):
         folder, slash, _ = entry.url[len(source.url) :].lstrip("/").partition("/")
         if not slash:
             raise OneShotError(f"{entry.url}: not inside a person's folder; move it into one, or use a CSV")
         photos.append((entry, clean_name(folder)))
+    # A person's unreadable folder stands in for its photos, so that it is reported as a bad photo is.
+    for path in unreadable:
+        folder = path[len(source.url) :].lstrip("/").partition("/")[0]
+        if folder not in _SYSTEM_FOLDERS:
+            photos.append((FileEntry(path, 0, ""), clean_name(folder)))
     without_photos = _empty_folders(source.url) if source.is_local else []
     return Listing(photos, [*(name for _, name in photos), *map(clean_name, without_photos)])
 
 
 def _empty_folders(root: str) -> list[str]:
-    folders = (entry for entry in os.scandir(root) if entry.is_dir() and not entry.name.startswith("."))
-    return [each.name for each in folders if all(name.startswith(".") for name in os.listdir(each.path))]
+    names = []
+    for name in os.listdir(root):
+        if name.startswith(".") or name in _SYSTEM_FOLDERS:
+            continue
+        with suppress(OSError):  # It is a file, or a folder that has been reported as unreadable.
+            if all(child.startswith(".") for child in os.listdir(os.path.join(root, name))):
+                names.append(name)
+    return names
 
 
 def _list_csv(source: Location) -> Listing:

@@ -14,15 +14,20 @@ from oneshot_dist.vision.photos import COMPANION, list_photos
 from oneshot_dist.vision.tars import expand_pattern
 
 
-def list_corpus(corpus: Location, ours: list[Location]) -> Iterator[pa.Table]:
-    """Leaves out sidecars, hidden files, and whatever lies in the folders `ours`."""
+def list_corpus(
+    corpus: Location, ours: list[Location], unreadable: list[str] | None = None
+) -> Iterator[pa.Table]:
+    """Leaves out sidecars, hidden files, and whatever lies in the folders `ours`.
+
+    The paths of subfolders that cannot be read are added to `unreadable`.
+    """
     if is_tar(corpus.url):
         entries = look_at([corpus] if corpus.is_file() else expand_pattern(corpus))
         if missing := next((each.url for each in entries if not each.stamp), None):
             raise OneShotError(f"{missing}: no such file")
         batches = _tables(entries)
     elif not corpus.is_file():
-        batches = _tables(list_photos(corpus))
+        batches = _tables(list_photos(corpus, unreadable))
     elif is_manifest(corpus):
         batches = (_without_companions(files, corpus.parent) for files in read_manifest(corpus))
     else:

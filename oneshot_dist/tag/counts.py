@@ -39,6 +39,8 @@ class Counts:
         self._faces = {key: metric(Metric, *words) for key, words in _FACES.items()}
         self._seconds = metric(Metric, "stage_seconds", "Time that the workers spent, summed", "stage")
         self._removed = metric(Metric, "removed_files", "Files whose tags were retracted")
+        self._kept = metric(Metric, "kept_files", "Files that were out of reach, and kept their tags")
+        self._unreadable_folders = metric(Metric, "unreadable_folders", "Folders that could not be listed")
         self._left = Gauge("oneshot_tag_left_files", "Files known to be waiting", registry=registry)
         self._progress = Gauge(
             "oneshot_tag_last_progress_timestamp_seconds",
@@ -85,6 +87,14 @@ class Counts:
         self.of["removed"] += files
         self._removed.inc(files)
 
+    def kept(self, files: int) -> None:
+        self.of["kept"] += files
+        self._kept.inc(files)
+
+    def unreadable_folders(self, folders: int) -> None:
+        self.of["unreadable_folders"] += folders
+        self._unreadable_folders.inc(folders)
+
     def waiting(self, files: int) -> None:
         self.of["left"] = files
         self._left.set(files)
@@ -94,5 +104,5 @@ class Counts:
         self._files.labels("unchanged").inc(files)
 
     def summary(self) -> dict[str, int]:
-        names = "scored", "rescored", "unchanged", "failed", "removed", "left", "faces", "named", "review"
-        return {name: self.of[name] for name in names}
+        files = "scored", "rescored", "unchanged", "failed", "kept", "removed", "left"
+        return {name: self.of[name] for name in (*files, "unreadable_folders", "faces", "named", "review")}

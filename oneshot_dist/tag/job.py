@@ -13,7 +13,8 @@ from oneshot_dist.recognize.sight import Sight
 from oneshot_dist.spec import TagSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Model
-from oneshot_dist.store.run import Run, running
+from oneshot_dist.store.results import Results
+from oneshot_dist.store.run import running
 from oneshot_dist.tag.corpus import list_corpus
 from oneshot_dist.tag.counts import Counts
 from oneshot_dist.tag.deadline import seconds_until
@@ -40,11 +41,19 @@ def run(spec: TagSpec) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as scratch,
     ):
         results, counts = turn.results, Counts(registry)
-        listing = Spill(Path(scratch), list_corpus(corpus, [root, model.root]), FILES)
-        _prepare(turn, corpus, listing.rows)
-        agenda = draw_up(results, listing, sight.name, spec, Path(scratch))
+        unreadable_folders: list[str] = []
+        listing = Spill(Path(scratch), list_corpus(corpus, [root, model.root], unreadable_folders), FILES)
+        _require_same_corpus(results, corpus, listing.rows)
         model.record_use("results", root)
         turn.adopt(model, spec.min_face)
+
+        while listing.rows > FILES_A_BUCKET * len(results.buckets):
+            results.double_buckets()
+        agenda = draw_up(results, listing, unreadable_folders, sight.name, spec, Path(scratch))
+        if corpus.is_folder():
+            results.manifest.corpus = corpus.url
+        counts.kept(agenda.kept)
+        counts.unreadable_folders(len(unreadable_folders))
 
         ledger = Ledger(turn, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
         ledger.expire_embeddings()
@@ -82,16 +91,11 @@ def _open_model(spec: TagSpec) -> Model:
     return model
 
 
-def _prepare(turn: Run, corpus: Location, files: int) -> None:
-    results = turn.results
+def _require_same_corpus(results: Results, corpus: Location, files: int) -> None:
     if not files:
         raise OneShotError(f"{corpus}: no photos found")
-    if corpus.is_folder():
-        if results.manifest.corpus not in (None, corpus.url):
-            raise OneShotError(
-                f"{results.root}: holds the results of {results.manifest.corpus}; "
-                "give another corpus its own --out"
-            )
-        results.manifest.corpus = corpus.url
-    while files > FILES_A_BUCKET * len(results.buckets):
-        results.double_buckets()
+    if corpus.is_folder() and results.manifest.corpus not in (None, corpus.url):
+        raise OneShotError(
+            f"{results.root}: holds the results of {results.manifest.corpus}; "
+            "give another corpus its own --out"
+        )

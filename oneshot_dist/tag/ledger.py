@@ -7,16 +7,20 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oneshot_dist.progress import notice
 from oneshot_dist.store.changes import differences
 from oneshot_dist.store.decisions import follow_faces
 from oneshot_dist.store.model import Model
-from oneshot_dist.store.results import GONE, ROWS
+from oneshot_dist.store.results import GONE, ROWS, without_paths
 from oneshot_dist.store.run import Run
 from oneshot_dist.store.tags import Namer
 from oneshot_dist.tag.counts import Counts
 
 _COMMIT_BYTES = 128 << 20
 _DAY = 86_400
+# A file is empty or corrupt for as long as it is being copied over.
+_PASSING = ("unreadable", "crashed", "empty", "corrupt")
+_FAILURES_NAMED = 20
 
 
 class Ledger:
@@ -67,10 +71,12 @@ class Ledger:
             self._run.commit()
 
     def _commit(self, found: pa.Table) -> pa.Table:
-        """Returns the rows, decided."""
+        """Returns the decided rows, and the failures of files that keep their older rows."""
         run, results = self._run, self._results
         self._model.require_unerased()
         old = results.read_files(found.filter(found["known"])["path"].unique())
+        failures = _passing_failures(old, found)
+        old, found = without_paths(old, failures["path"]), without_paths(found, failures["path"])
         before = run.namer.decide(old)
         if follow_faces(results, old, found):
             run.namer = Namer(results)
@@ -84,7 +90,15 @@ class Ledger:
         after = run.namer.decide(found.filter(pc.field("status") != GONE))
         run.note(differences(before, after))
         run.commit()
-        return after
+        self._report_kept(failures)
+        return pa.concat_tables([after, run.namer.decide(failures)])
+
+    def _report_kept(self, failures: pa.Table) -> None:
+        self.counts.kept(len(failures))
+        for file in failures[:_FAILURES_NAMED].to_pylist():
+            notice(f"warning: {file['path']} is {file['status']} ({file['detail']}), and keeps its tags")
+        if len(failures) > _FAILURES_NAMED:
+            notice(f"warning: {len(failures) - _FAILURES_NAMED:,} more files failed, and keep their tags")
 
     def _with_person_ids(self, found: pa.Table) -> pa.Table:
         """Class numbers mean nothing outside one model version."""
@@ -99,6 +113,19 @@ class Ledger:
             "ntuple_score": found["ntuple_merit"],
         }
         return completed(pa.table(columns))
+
+
+def _passing_failures(old: pa.Table, found: pa.Table) -> pa.Table:
+    """Returns the rows which say that a file with stored faces could not be read this time.
+
+    They are not stored. The file's old rows stay, with their old stamp, so the next run tries it again.
+    """
+    of_whole_file = pc.field("member").is_null()
+    failures = found.filter(of_whole_file & ~pc.field("rescored") & pc.field("status").isin(_PASSING))
+    failures = failures.filter(pc.is_in(failures["path"], old.filter(pc.field("face_id").is_valid())["path"]))
+    # A tar that was already cut short has been read as far as it can be.
+    is_cut = of_whole_file & (pc.field("status") == "corrupt")
+    return failures.filter(~(is_cut & pc.field("path").isin(old.filter(is_cut)["path"].combine_chunks())))
 
 
 def completed(rows: pa.Table) -> pa.Table:

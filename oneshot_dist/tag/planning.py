@@ -7,13 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.errors import OneShotError
 from oneshot_dist.spec import TagSpec
 from oneshot_dist.store.results import Results
+from oneshot_dist.tag.retraction import Retractions
 from oneshot_dist.tag.spill import Spill
 
 FILES_A_BUCKET = 250_000
-_FEW_REMOVED = 1000
 
 
 @dataclass
@@ -23,6 +22,7 @@ class Agenda:
     folder: Path
     listed: int = 0
     pending: int = 0
+    kept: int = 0  # unlisted files that keep their tags, because their folder is out of reach
     gone: list[pa.Array] = field(default_factory=list)
     galleries: list[set[str]] = field(default_factory=list)  # those that each bucket's matches are of
 
@@ -34,8 +34,15 @@ class Agenda:
         return map(self.files, range(len(self.galleries)))
 
 
-def draw_up(results: Results, listing: Spill, detector: str, spec: TagSpec, folder: Path) -> Agenda:
-    agenda, known_files = Agenda(folder), 0
+def draw_up(
+    results: Results,
+    listing: Spill,
+    unreadable_folders: list[str],
+    detector: str,
+    spec: TagSpec,
+    folder: Path,
+) -> Agenda:
+    agenda, retractions = Agenda(folder), Retractions(spec, unreadable_folders)
     settled = pc.field("status") != "unreadable"
     if spec.retry_failed:
         settled = pc.field("status").isin(["ok", "no_faces"])
@@ -52,16 +59,9 @@ def draw_up(results: Results, listing: Spill, detector: str, spec: TagSpec, fold
         pending = pending.append_column("known", pc.is_in(pending["path"], paths))
         with pa.ipc.new_stream(str(folder / f"pending-{bucket}"), pending.schema) as stream:
             stream.write_table(pending)
-        if spec.retract != "never":
-            agenda.gone.append(paths.filter(pc.invert(pc.is_in(paths, files["path"]))))
+        retractions.add(rows, files["path"])
         agenda.galleries.append(set(rows["gallery"].unique().drop_null().to_pylist()))
         agenda.listed, agenda.pending = agenda.listed + len(files), agenda.pending + len(pending)
-        known_files += len(paths)
-    gone = sum(map(len, agenda.gone))
-    if spec.retract == "auto" and gone > max(_FEW_REMOVED, known_files / 2):
-        raise OneShotError(
-            f"{spec.corpus}: lacks {gone:,} of the {known_files:,} files in the results, so nothing was "
-            "changed. If they are really gone, add --set retract=always; "
-            "if this lists only some files, --set retract=never"
-        )
+    agenda.gone = retractions.gone(agenda.all_files())
+    agenda.kept = retractions.kept
     return agenda

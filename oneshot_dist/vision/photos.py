@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from oneshot_dist.errors import BadImageError, OneShotError
+from oneshot_dist.progress import notice
 from oneshot_dist.storage import FileEntry, Location
 from oneshot_dist.vision.decode import MAX_FILE_BYTES
 
@@ -33,21 +34,31 @@ def is_photo_name(relative_path: str) -> bool:
     return not _is_companion(f"/{relative_path}")
 
 
-def list_photos(folder: Location) -> Iterator[FileEntry]:
-    """Files below `folder`, less hidden ones and the sidecars that lie beside photos."""
+def list_photos(folder: Location, unreadable: list[str] | None = None) -> Iterator[FileEntry]:
+    """Yields the files below `folder`, less hidden ones and the sidecars that lie beside photos.
+
+    A subfolder that cannot be read is left out with a warning, and its path is added to `unreadable`.
+    """
     if not folder.is_folder():
         cause = (
             "this is a file; give the folder that holds the photos" if folder.is_file() else "no such folder"
         )
         raise OneShotError(f"{folder}: {cause}")
-    for entry in folder.files():
+
+    def report(path: str, error: OSError) -> None:
+        if is_photo_name(f"{path[len(folder.url) :]}/"):
+            notice(f"warning: {_valid_text(path)} cannot be read, and is left out: {error.strerror}")
+            if unreadable is not None:
+                unreadable.append(_valid_text(path))
+
+    for entry in folder.files(report):
         if is_photo_name(entry.url[len(folder.url) :]):
-            # Tables hold only valid text. A name that is not UTF-8 then shows up as unreadable.
-            yield (
-                entry
-                if entry.url.isascii()
-                else entry._replace(url=os.fsencode(entry.url).decode(errors="backslashreplace"))
-            )
+            yield entry if entry.url.isascii() else entry._replace(url=_valid_text(entry.url))
+
+
+def _valid_text(path: str) -> str:
+    """Escapes bytes that are not UTF-8, which tables cannot hold. Such a file shows up as unreadable."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def read_photo_file(url: str, size: int) -> bytes:
