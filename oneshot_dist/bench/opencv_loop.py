@@ -34,5 +34,7 @@ def _name_faces(folder: Path, largest_side: int, photo: Path) -> list[int]:
 if __name__ == "__main__":
     home, (count, side, cores) = Path(sys.argv[1]), map(int, sys.argv[2:])
     photos = [home / f"corpus/{number}.jpg" for number in range(count)]
-    with multiprocessing.Pool(cores) as pool:
+    # Under Python's default, the fork server, OpenCV is imported again, which would handicap this baseline.
+    # Forking is safe here because OpenCV has done no work yet.
+    with multiprocessing.get_context("fork").Pool(cores) as pool:
         print(sum(map(len, pool.imap_unordered(partial(_name_faces, home, side), photos, 8))))
