@@ -77,7 +77,10 @@ def load_weights(network: nn.Module, data: bytes, source: str) -> None:
         raise OneShotError(
             f"{source}: its layers have other shapes; check network.width and the crop size"
         ) from None
-    if unmatched := [name for name in missing + extra if not name.startswith(("fc.", "standardize."))]:
+    # Only the file may have a spare `fc`. In an IResNet that layer makes the features, so it must be loaded.
+    unmatched = [name for name in missing if not name.startswith("standardize.")]
+    unmatched += [name for name in extra if not name.startswith(("fc.", "standardize."))]
+    if unmatched:
         raise OneShotError(
             f"{source}: it and the network differ in {unmatched[0]}; check network.architecture"
         )

@@ -20,6 +20,10 @@ def pickled(state):
     return file.getvalue()
 
 
+def without_fc(state):
+    return {name: tensor for name, tensor in state.items() if not name.startswith("fc.")}
+
+
 @pytest.mark.parametrize("save", [pickled, safetensors.torch.save])
 def test_imagenet_weights_load_without_their_classifier(save):
     theirs, ours = torchvision.models.resnet18().state_dict(), ResNet(18)
@@ -47,6 +51,7 @@ def test_iresnets_have_arcface_torchs_number_of_parameters(depth, count):
     [
         (lambda: pickled(IResNet(34, width=4).state_dict()), "check network.architecture"),
         (lambda: pickled(IResNet(18, width=8).state_dict()), "check network.width"),
+        (lambda: pickled(without_fc(IResNet(18, width=4).state_dict())), "differ in fc.weight"),
         (lambda: pickled({"conv1.weight": os.getcwd}), "not a safetensors file or a plain"),
         (lambda: b"<html></html>", "not a safetensors file or a plain"),
     ],
