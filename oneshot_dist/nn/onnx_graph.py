@@ -38,6 +38,7 @@ class TorchGraph:
             else:
                 steps.append(_Step(node.op_type, list(node.input), node.output[0], attributes))
                 _check(steps[-1])
+        _free_the_batch(steps, values, graph.input[0].type.tensor_type.shape.dim[0].dim_value)
         self._steps = _fold_batch_norms(steps, values, self.outputs)
         # Whole numbers are shapes, and so are Resize's scales; reading either from a GPU would wait for it.
         sizes = {name for step in self._steps if step.kind == "Resize" for name in step.inputs[1:]}
@@ -100,6 +101,15 @@ def _check(step: _Step) -> None:
         raise UnsupportedGraphError(f"{step.kind} with uneven pads")
 
 
+def _free_the_batch(steps: list[_Step], values: dict[str, Tensor], fixed_batch: int) -> None:
+    """Lets a graph that was exported with a fixed batch take any, by rewriting its constant shapes."""
+    for step in steps:
+        shape = values.get(step.inputs[1]) if step.kind == "Reshape" else None
+        if shape is not None and shape[:1].tolist() == [fixed_batch]:
+            step.inputs[1] = f"{step.output} shape"
+            values[step.inputs[1]] = torch.tensor([0, *shape[1:].tolist()])  # 0 keeps the input's size.
+
+
 def _fold_batch_norms(steps: list[_Step], values: dict[str, Tensor], outputs: list[str]) -> list[_Step]:
     """Into the convolution before, where nothing else reads that."""
     reads = [*outputs, *(name for step in steps for name in step.inputs)]
@@ -160,6 +170,28 @@ def _mean(x: Tensor, given: Tensor | None = None, axes: Any = None, keepdims: in
     return x.mean(axes if given is None else given.tolist(), bool(keepdims))
 
 
+def _norm(x: Tensor, given: Tensor | None = None, axes: Any = None, keepdims: int = 1, **_: Any) -> Tensor:
+    return torch.linalg.vector_norm(x.float(), 2, axes if given is None else given.tolist(), bool(keepdims))
+
+
+def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    whole_axes = (slice(None),) * (axis % x.ndim)
+    return x[(*whole_axes, indices.tolist())]
+
+
+def _unsqueeze(x: Tensor, given: Tensor | None = None, axes: Any = None) -> Tensor:
+    axes = axes if given is None else given.tolist()
+    rank = x.ndim + len(axes)
+    for axis in sorted(axis % rank for axis in axes):
+        x = x.unsqueeze(axis)
+    return x
+
+
+def _clip(x: Tensor, lowest: Tensor | None = None, highest: Tensor | None = None, **given: Any) -> Tensor:
+    """Before opset 11 the bounds were attributes, and since then they are inputs."""
+    return x.clamp(given.get("min", lowest), given.get("max", highest))
+
+
 _LAYERS = {"Conv", "Gemm", "MatMul", "PRelu"}
 _ONLY: dict[str, tuple[Any, ...]] = {
     "auto_pad": (b"NOTSET", b"VALID"),
@@ -184,6 +216,13 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Reshape": _reshape,
     "Resize": _resize,
     "ReduceMean": _mean,
+    "ReduceL2": _norm,
+    "Gather": _gather,
+    "Unsqueeze": _unsqueeze,
+    "Clip": _clip,
+    "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end]),
+    "Concat": lambda *parts, axis: torch.cat(parts, axis),
+    "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, shape.tolist())),
     "Cast": lambda x, **_: x.float(),
     "Identity": lambda x: x,
     "Dropout": lambda x, *_, **__: x,

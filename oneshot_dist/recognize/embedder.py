@@ -17,6 +17,7 @@ from oneshot_dist.storage import Location
 from oneshot_dist.store.embedders import Backbone, NetworkShape, OnnxFile
 from oneshot_dist.vision.align import resize_crop
 from oneshot_dist.vision.embed import OnnxEmbedder
+from oneshot_dist.vision.pixel_formats import PIXEL_FORMATS
 from oneshot_dist.workers import Seat
 
 _PIXELS_A_BATCH = {"cpu": 4 * 112**2, "cuda": 512 * 112**2}
@@ -103,7 +104,7 @@ def _translated(onnx: OnnxEmbedder, size: int, source: str, device: str) -> Call
     has_bf16 = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
 
     def forward(graph: TorchGraph, pixels: Tensor) -> Tensor:
-        return graph(pixels / 127.5 - 1 if onnx.pixels == "signed" else pixels)[0].view(len(pixels), -1)
+        return graph(PIXEL_FORMATS[onnx.pixels].convert(pixels))[0].reshape(len(pixels), -1)
 
     for dtype in [torch.bfloat16] * has_bf16 + [torch.float32]:
         try:
@@ -113,7 +114,7 @@ def _translated(onnx: OnnxEmbedder, size: int, source: str, device: str) -> Call
                 return embed
         except torch.OutOfMemoryError:
             raise
-        except (UnsupportedGraphError, RuntimeError, TypeError, KeyError) as error:
+        except (UnsupportedGraphError, RuntimeError, TypeError, LookupError) as error:
             fault = str(error)
     if device == "cuda":
         notice(f"warning: {source} runs on the CPU, since PyTorch cannot run its graph: {fault}")

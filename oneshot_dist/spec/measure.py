@@ -8,6 +8,7 @@ from pydantic import (
 )
 
 from oneshot_dist.spec.base import Device, PathOrUrl, Settings, Share
+from oneshot_dist.spec.train import EMBEDDER_PIXELS_HELP, EmbedderPixels
 
 
 class EvaluateSpec(Settings):
@@ -48,5 +49,6 @@ class VerifySpec(Settings):
     detector: PathOrUrl | None = Field(
         None, description="For pairs.txt, as for ingest; else the model's, or yunet"
     )
+    embedder_pixels: EmbedderPixels = Field("auto", description=EMBEDDER_PIXELS_HELP)
     mirror: bool = Field(False, description="Add each mirror image's feature, as InsightFace does")
     device: Device = Field("auto", description="auto uses GPUs if there are any")

@@ -14,6 +14,11 @@ from pydantic import (
 
 from oneshot_dist.spec.base import Device, MetricsSpec, PathOrUrl, Settings, Share
 
+EmbedderPixels = Literal["auto", "raw", "signed", "unit", "raw_bgr", "signed_bgr", "unit_bgr"]
+EMBEDDER_PIXELS_HELP = (
+    "What the ONNX graph takes: 0 to 255 (raw), -1 to 1 (signed) or 0 to 1 (unit); add _bgr for BGR"
+)
+
 
 class Network(Settings):
     architecture: Literal["resnet18", "resnet34", "iresnet18", "iresnet34", "iresnet50", "iresnet100"] = (
@@ -174,9 +179,7 @@ class TrainSpec(Settings):
     embedder: PathOrUrl | None = Field(
         None, description="sface, pixels or an ONNX file, in place of phase one"
     )
-    embedder_pixels: Literal["auto", "raw", "signed"] = Field(
-        "auto", description="What the ONNX graph takes: 0 to 255 (raw) or -1 to 1 (signed)"
-    )
+    embedder_pixels: EmbedderPixels = Field("auto", description=EMBEDDER_PIXELS_HELP)
     workers: PositiveInt | None = Field(None, description="Training workers; else one a GPU, or one")
     max_workers: PositiveInt | None = Field(
         None, description="Use up to this many as the cluster grows and shrinks"

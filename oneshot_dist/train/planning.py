@@ -1,7 +1,8 @@
 """Turns a spec into a plan, refusing what cannot work before any worker starts."""
 
 import secrets
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.ntuple.rule import Rule
 from oneshot_dist.progress import notice
+from oneshot_dist.runtime import local_cores
 from oneshot_dist.spec import TrainSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.checkpoints import PHASES, Checkpoints
@@ -19,9 +21,18 @@ from oneshot_dist.store.tombstones import Tombstones
 from oneshot_dist.train.plan import Plan
 from oneshot_dist.train.roster import Roster
 from oneshot_dist.train.stream import Stream
+from oneshot_dist.train.trial_faces import trial_faces
 from oneshot_dist.vision.embed import OnnxEmbedder, pixel_embedder
 from oneshot_dist.vision.hub import read_model_file
 from oneshot_dist.vision.pairs import Pairs, read_pairs
+from oneshot_dist.vision.pixel_formats import conventional_range
+from oneshot_dist.vision.pixel_trial import choose_pixel_format
+
+
+class ImportedEmbedder(NamedTuple):
+    pixels: str
+    is_conventional: bool  # Whether `pixels` is what the graph's first nodes suggest.
+    dims: int
 
 
 class Inputs:
@@ -38,6 +49,26 @@ class Inputs:
         elif start := spec.phase_one.initial_weights:
             self.given_weights = read_model_file(start, "--set phase_one.initial_weights=FILE")
 
+    @cached_property
+    def imported(self) -> ImportedEmbedder:
+        """Checks the embedder that the spec names against the shards, and settles its pixel format."""
+        spec, size = self.spec, self.shards.manifest.crop_size
+        embedder = OnnxEmbedder(
+            self.given_weights or b"", str(spec.embedder), spec.embedder_pixels, local_cores()
+        )
+        if embedder.crop_size not in (None, size):
+            raise OneShotError(
+                f"{spec.embedder}: takes {embedder.crop_size}-pixel crops, but those in "
+                f"{self.shards.root} have {size}; ingest with --size {embedder.crop_size}"
+            )
+        if spec.embedder != "pixels":
+            embedder.pixels = choose_pixel_format(embedder, lambda: trial_faces(self.shards))
+        return ImportedEmbedder(
+            pixels=embedder.pixels,
+            is_conventional=embedder.pixels == conventional_range(embedder.model),
+            dims=embedder(np.zeros((1, size, size, 3), np.uint8)).shape[1],
+        )
+
     def identity(self, result: str) -> dict[str, Any]:
         """Where, on how many workers and with what memory savings it runs is no part of it."""
         spec = self.spec
@@ -49,6 +80,10 @@ class Inputs:
             "threshold.hold_out": spec.threshold.hold_out,
             **spec.model_dump(include={"seed", "base_photos", "embedder_pixels"}),
         }
+        # In stored identities "auto" stands for the conventional format. Any other choice gives other
+        # features, so it must not match a checkpoint or a version that was made with the conventional one.
+        if spec.embedder and not self.imported.is_conventional:
+            identity["embedder_pixels"] = self.imported.pixels
         sections = ["network", "phase_one", "phase_two", "classifier", "ntuple", "threshold", "verification"]
         for section in sections[: len(sections) if result == "model" else sections.index(result) + 1]:
             values = getattr(spec, section).model_dump(exclude=how)
@@ -127,14 +162,6 @@ def _check_resumable(store: Checkpoints, discard: bool) -> None:
 
 
 def _import_embedder(inputs: Inputs) -> tuple[OnnxFile, int]:
-    spec, data, size = inputs.spec, inputs.given_weights or b"", inputs.shards.manifest.crop_size
-    embedder = OnnxEmbedder(data, str(spec.embedder), spec.embedder_pixels)
-    if embedder.crop_size not in (None, size):
-        raise OneShotError(
-            f"{spec.embedder}: takes {embedder.crop_size}-pixel crops, but those in "
-            f"{inputs.shards.root} have {size}; ingest with --size {embedder.crop_size}"
-        )
-    dims = embedder(np.zeros((1, size, size, 3), np.uint8)).shape[1]
-    return OnnxFile(
-        file=StoredFile.write_once(inputs.root, ".onnx", data), pixels=embedder.pixels, crop_size=size
-    ), dims
+    file = StoredFile.write_once(inputs.root, ".onnx", inputs.given_weights or b"")
+    stored = OnnxFile(file=file, pixels=inputs.imported.pixels, crop_size=inputs.shards.manifest.crop_size)
+    return stored, inputs.imported.dims

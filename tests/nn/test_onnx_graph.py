@@ -10,6 +10,7 @@ from oneshot_dist.nn.to_onnx import export_network
 from oneshot_dist.recognize.embedder import Embedder
 from oneshot_dist.vision.embed import OnnxEmbedder
 from oneshot_dist.vision.onnx_model import open_session, parse_onnx
+from tests.support.onnx_embedders import adaface_shaped
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -56,3 +57,14 @@ def test_prelu_overwrites_only_what_nothing_else_reads(slopes, ending):
             y = {ending}
         }}""")
     assert_runs_as_onnx_runtime_does(model.SerializeToString(), 4)
+
+
+@pytest.mark.parametrize("opset", [11, 17, 18])
+@pytest.mark.parametrize("fixed_batch", [False, True])
+@pytest.mark.parametrize("uses_normalize", [False, True])
+def test_adafaces_exports_are_translated_for_any_batch(opset, fixed_batch, uses_normalize):
+    network, data = adaface_shaped(16, fixed_batch, opset, uses_normalize)
+    pixels = torch.randn(3, 3, 16, 16)
+    outputs = TorchGraph(parse_onnx(data, ""), DEVICE)(pixels.to(DEVICE))
+    for found, expected in zip(outputs, network(pixels), strict=True):
+        torch.testing.assert_close(found.cpu(), expected, atol=1e-2 if DEVICE == "cuda" else 1e-5, rtol=0)
