@@ -58,7 +58,7 @@ make_venv() {
 install_libraries() {
   local uv wanted=(--constraint constraints.txt --editable ".[dev]")
   # uv is much faster than pip, but it would pass over a mirror that is named in pip's configuration.
-  if [[ $(.venv/bin/python -m pip config list) != *index-url* ]] && uv=$(find_uv .venv/bin/python); then
+  if [[ $(.venv/bin/python -m pip config list) != *.index-url=* ]] && uv=$(find_uv .venv/bin/python); then
     "$uv" pip install --python .venv/bin/python "${wanted[@]}"
   else
     .venv/bin/python -m pip install "${wanted[@]}"
