@@ -175,8 +175,9 @@ def _norm(x: Tensor, given: Tensor | None = None, axes: Any = None, keepdims: in
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    whole_axes = (slice(None),) * (axis % x.ndim)
-    return x[(*whole_axes, indices.tolist())]
+    index: list[Any] = [slice(None)] * x.ndim
+    index[axis] = indices.tolist()
+    return x[tuple(index)]
 
 
 def _unsqueeze(x: Tensor, given: Tensor | None = None, axes: Any = None) -> Tensor:
