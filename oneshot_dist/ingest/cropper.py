@@ -44,6 +44,8 @@ class Cropper:
         try:
             data = read_photo_file(photo["path"], photo["size"])
             with self._cores:
-                return encode_crop(self._finder.labelled_crop(decode_photo(data), self._rule))
+                return encode_crop(self._finder.enrolment_crop(decode_photo(data), self._rule))
         except BadImageError as error:
+            if error.status == "ambiguous":
+                return BadImageError(error.status, f"{error.detail}. Crop it, or use --face central")
             return error.with_traceback(None)  # which would hold on to the pixels

@@ -1,6 +1,7 @@
 """Names the faces in one image at a time, in this process."""
 
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,15 @@ from torch import Tensor
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.recognize.embedder import Embedder, local_device
 from oneshot_dist.recognize.gallery import Gallery, decide
+from oneshot_dist.recognize.quality import face_qualities
 from oneshot_dist.recognize.search import HostSearch, Seen
 from oneshot_dist.recognize.sight import Sight
 from oneshot_dist.runtime import local_cores
 from oneshot_dist.spec import MIN_FACE
 from oneshot_dist.store.model import Model
 from oneshot_dist.vision.boxes import whole_pixels
+from oneshot_dist.vision.detect import Faces
+from oneshot_dist.vision.quality import is_recognisable
 from oneshot_dist.workers import Seat
 
 
@@ -32,11 +36,13 @@ class Face(NamedTuple):
     score: float
     ntuple_candidate: str
     ntuple_score: float
+    quality: float | None
 
 
 class Sighting(NamedTuple):
     boxes: list[tuple[int, int, int, int]]
     features: Tensor
+    qualities: Sequence[float | None]
 
 
 class Looker:
@@ -44,7 +50,8 @@ class Looker:
 
     def __init__(self, model: Model, detector: str | None, device: str) -> None:
         manifest, seat = model.manifest, Seat(local_device(device), local_cores())
-        self._search = HostSearch(Sight.choose(detector, model), manifest.crop_size, seat)
+        self._sight = Sight.choose(detector, model)
+        self._search = HostSearch(self._sight, manifest.crop_size, seat)
         self._embedder = Embedder.stored(model.root, manifest.embedder, seat)
 
     def __call__(self, image: bytes | np.ndarray) -> Sighting:
@@ -59,11 +66,19 @@ class Looker:
         return dict(zip(usable, self._embed(list(usable.values())), strict=True))
 
     def _embed(self, images: list[Seen]) -> list[Sighting]:
-        crops = [each.crops for each in images if len(each.crops)]
-        features = self._embedder(np.concatenate(crops)) if crops else Tensor()
-        boxes = [whole_pixels(each.faces.boxes, each.width, each.height).tolist() for each in images]
-        ends = accumulate(map(len, boxes))
-        return [Sighting(own, features[end - len(own) : end]) for own, end in zip(boxes, ends, strict=True)]
+        boxes = [whole_pixels(image.faces.boxes, image.width, image.height).tolist() for image in images]
+        if not any(boxes):
+            return [Sighting([], Tensor(), []) for _ in images]
+        crops = np.concatenate([image.crops for image in images if len(image.crops)])
+        faces, features = Faces.joined([image.faces for image in images]), self._embedder(crops)
+        qualities: Sequence[float | None] = [None] * len(crops)
+        if self._sight.detector:
+            qualities = face_qualities(crops, faces.landmarks, faces.confidences)
+        spans = pairwise(accumulate(map(len, boxes), initial=0))
+        return [
+            Sighting(image_boxes, features[start:end], qualities[start:end])
+            for image_boxes, (start, end) in zip(boxes, spans, strict=True)
+        ]
 
 
 class Identifier:
@@ -82,8 +97,12 @@ class Identifier:
         faces = []
         for at, box in enumerate(sighting.boxes):
             score, candidate = float(matches["score"][at]), candidates[at]
-            decision = self._manifest.threshold.decide(score) if box[2] >= MIN_FACE else "unknown"
+            quality = sighting.qualities[at]
+            is_nameable = box[2] >= MIN_FACE and is_recognisable(quality)
+            decision = self._manifest.threshold.decide(score) if is_nameable else "unknown"
             person = candidate if decision == "named" else {}
             opinions = candidate["name"], score, seconds[at]["name"], float(matches["ntuple_merit"][at])
-            faces.append(Face(*box, decision, person.get("name"), person.get("person_id"), *opinions))
+            faces.append(
+                Face(*box, decision, person.get("name"), person.get("person_id"), *opinions, quality)
+            )
         return faces

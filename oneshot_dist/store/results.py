@@ -38,6 +38,7 @@ DETECTIONS = pa.schema(
         "start": pa.float64(),
         "end": pa.float64(),
         "moment": pa.float64(),  # of the frame that the box and the score are from
+        "quality": pa.float32(),  # null if no detector found the face, or if it was stored unmeasured
     }
 )
 MATCHES = pa.schema(
@@ -210,6 +211,8 @@ class Results:
             own = read_table(
                 self.root, part.detections, [name for name in columns if name in DETECTIONS.names]
             )
+            if "quality" in columns and "quality" not in own.column_names:  # the first release stored none
+                own = own.append_column("quality", pa.nulls(len(own), pa.float32()))
             if wanted := [name for name in columns if name in MATCHES.names]:
                 matches = read_table(self.root, part.matches, wanted)
                 own = pa.table([*own.columns, *matches.columns], [*own.column_names, *wanted])

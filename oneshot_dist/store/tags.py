@@ -7,13 +7,14 @@ import pyarrow.compute as pc
 
 from oneshot_dist.store.results import Results
 from oneshot_dist.store.tables import look_up, read_table
+from oneshot_dist.vision.quality import LEAST_QUALITY
 
 COLUMNS = (
     "path", "status", "left", "top", "width", "height", "person", "person_id", "decision", "face_id",
     "model_version", "start", "end", "candidate", "score", "ntuple_candidate", "ntuple_score",
-    "detection_score", "detail", "member",
+    "detection_score", "detail", "member", "quality",
 )  # fmt: skip
-DECIDING = ["path", "member", "status", "face_id", "width", "gallery", "candidate_id", "score"]
+DECIDING = ["path", "member", "status", "face_id", "width", "quality", "gallery", "candidate_id", "score"]
 
 
 class Namer:
@@ -40,9 +41,12 @@ class Namer:
     def decide(self, rows: pa.Table) -> pa.Table:
         """Adds `decision`, `person_id` and `person` to a table with the `DECIDING` columns."""
         naming = pc.index_in(rows["gallery"], self._galleries)
-        is_large = pc.greater_equal(rows["width"], self._min_face)
+        is_nameable = pc.and_(
+            pc.greater_equal(rows["width"], self._min_face),
+            pc.greater_equal(rows["quality"], LEAST_QUALITY).fill_null(True),
+        )
         named, doubtful = (
-            pc.and_(pc.greater_equal(rows["score"], pc.take(levels, naming)), is_large)
+            pc.and_(pc.greater_equal(rows["score"], pc.take(levels, naming)), is_nameable)
             for levels in self._levels
         )
         candidates = self.current(rows["candidate_id"])
@@ -72,7 +76,7 @@ class Namer:
         rows = self.decide(rows)
         for column in ("candidate", "ntuple_candidate"):
             rows = rows.append_column(column, self.names(rows[f"{column}_id"]))
-        for column in ("score", "ntuple_score", "detection_score"):
+        for column in ("score", "ntuple_score", "detection_score", "quality"):
             rounded = pc.round(rows[column].cast(pa.float64()), 4)
             rows = rows.drop_columns(column).append_column(column, rounded)
         return rows.select([*COLUMNS, *(name for name in rows.column_names if name not in COLUMNS)])

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from oneshot_dist.recognize.quality import face_qualities
 from oneshot_dist.recognize.search import Row, Seen
 from oneshot_dist.store.calibration import Evidence
 from oneshot_dist.vision.boxes import overlaps
+from oneshot_dist.vision.quality import is_recognisable
 from oneshot_dist.vision.video import Frame
 
 _GAP_SECONDS = 1.0  # a face may be missed for this long
@@ -28,13 +30,19 @@ class _Appearance:
     box: np.ndarray = field(default_factory=lambda: np.zeros(4))
     total: Tensor = field(default_factory=lambda: torch.zeros(1))
     faces: list[tuple[Row, Tensor]] = field(default_factory=list)
+    is_recognisable: bool = False  # Once a face of it is recognisable, only such faces are kept.
 
     def add(self, frame: Frame, row: Row, box: np.ndarray, feature: Tensor) -> None:
         self.end, self.box, self.total = frame.until, box, self.total + normalize(feature, dim=0)
+        if is_recognisable(row["quality"]):
+            if not self.is_recognisable:
+                self.faces, self.is_recognisable = [], True
+        elif self.is_recognisable:
+            return
         self.faces = [*self.faces[:: 2 if len(self.faces) == _FACES_KEPT else 1], (row, feature)]
 
     def best(self) -> tuple[Row, Tensor]:
-        """The most typical face, which is seldom a blurred or turned one. It alone is scored."""
+        """Returns the most typical of the kept faces. It alone is scored."""
         typical = normalize(torch.stack([feature for _, feature in self.faces])) @ self.total
         row, feature = self.faces[int(typical.argmax())]
         return row | {"start": self.start, "end": self.end}, feature
@@ -52,6 +60,7 @@ def appearances(
         if features is None:
             continue
         features, boxes, owners = features.cpu(), seen.faces.boxes, {}
+        qualities = face_qualities(seen.crops, seen.faces.landmarks, seen.faces.confidences)
         if current:
             cosines = (
                 normalize(features) @ normalize(torch.stack([each.total for each in current])).T
@@ -60,12 +69,15 @@ def appearances(
             needed = strangers.impostor_mean + strangers.deviation * np.where(
                 in_place, _LIKE_IN_PLACE, _LIKE_ANYWHERE
             )
+            # Unrecognisable faces resemble one another, so only its place can link one to an appearance.
+            is_poor = np.array([not is_recognisable(quality) for quality in qualities])
+            needed[is_poor[:, None] & ~in_place] = np.inf
             owners = _pair_off(cosines - needed)
         for face, row in enumerate(seen.rows(file | {"moment": frame.moment})):
             if face not in owners:
                 owners[face] = len(current)
                 current.append(_Appearance(frame.moment))
-            current[owners[face]].add(frame, row, boxes[face], features[face])
+            current[owners[face]].add(frame, row | {"quality": qualities[face]}, boxes[face], features[face])
     return sorted(
         ended + [each.best() for each in current], key=lambda each: (each[0]["start"], each[0]["left"])
     )

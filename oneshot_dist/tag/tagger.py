@@ -18,12 +18,14 @@ from torch import Tensor
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.recognize.device_search import DeviceSearch
 from oneshot_dist.recognize.embedder import Embedder
+from oneshot_dist.recognize.quality import face_qualities
 from oneshot_dist.recognize.recognizer import FEATURE, Scorer
 from oneshot_dist.recognize.search import HostSearch, Row, Seen
 from oneshot_dist.recognize.sight import Sight
 from oneshot_dist.recognize.stages import Scorers
 from oneshot_dist.store.results import DETECTIONS
 from oneshot_dist.tag.appearances import appearances
+from oneshot_dist.vision.finder import WHOLE_IMAGE
 from oneshot_dist.vision.media import Image, is_tar, read_images
 from oneshot_dist.vision.recrop import recrop
 from oneshot_dist.vision.video import is_video, sampled_frames
@@ -75,10 +77,8 @@ class Tagger:
                 for (file, (member, _)), each in zip(group, seen, strict=True)
                 for row in _rows(file | {"member": member}, each)
             ]
-            yield (
-                rows,
-                self._embed([each.crops for each in seen if isinstance(each, Seen) and len(each.crops)]),
-            )
+            crops = [image.crops for image in seen if isinstance(image, Seen) and len(image.crops)]
+            yield rows, self._embed([row for row in rows if row.get("face_id")], crops)
         for file in files:
             if is_video(file["path"]):
                 with self._timed("video"):
@@ -127,7 +127,7 @@ class Tagger:
         """A file that cannot be read now keeps its old rows."""
 
         def prepare(file: list[Row]) -> tuple[list[Row], list[np.ndarray]]:
-            lacking = [row for row in file if row["face_id"] and row[FEATURE] is None]
+            lacking = list(filter(_needs_crop, file))
             try:
                 return file, recrop(lacking, self._manifest.crop_size) if lacking else []
             except BadImageError:
@@ -136,7 +136,10 @@ class Tagger:
         with self._timed("read"):
             files = (list(file) for _, file in groupby(rows, lambda row: row["path"]))
             ready = list(self._readers.map(prepare, files))
-        made = chain(*self._embed([np.stack(crops) for _, crops in ready if crops]))
+        cropped = [row for file, _ in ready for row in file if _needs_crop(row)]
+        made = chain(*self._embed(cropped, [np.stack(crops) for _, crops in ready if crops]))
+        for row in cropped:
+            row[FEATURE] = None  # Its new feature takes the place of any that was kept.
         for file, _ in ready:
             kept = (row[FEATURE] for row in file if row["face_id"])
             features = [
@@ -147,15 +150,36 @@ class Tagger:
                 [each.to(self._device)[None] for each in features],
             )
 
-    def _embed(self, crops: list[Any]) -> list[Tensor]:
+    def _embed(self, faces: list[Row], crops: list[Any]) -> list[Tensor]:
+        """Returns the features of these faces, and writes their quality into the rows that lack it."""
+        if not faces:
+            return []
         with self._timed("embed"):
-            return [self._embedder(torch.cat(list(map(torch.as_tensor, crops))))] if crops else []
+            joined = torch.cat(list(map(torch.as_tensor, crops)))
+            features = self._embedder(joined)
+            if any(map(_lacks_quality, faces)):
+                landmarks = np.array([face["landmarks"] for face in faces], np.float32).reshape(-1, 5, 2)
+                confidences = np.array([face["detection_score"] for face in faces], np.float32)
+                for face, quality in zip(faces, face_qualities(joined, landmarks, confidences), strict=True):
+                    if _lacks_quality(face):
+                        face["quality"] = quality
+            return [features]
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
         began = time.perf_counter()
         yield
         self._seconds[stage] += time.perf_counter() - began
+
+
+def _lacks_quality(face: Row) -> bool:
+    """An image that is taken whole for a face has no landmarks of its own, so it is never measured."""
+    return face.get("quality") is None and face["detector"] not in WHOLE_IMAGE
+
+
+def _needs_crop(row: Row) -> bool:
+    """A stored face is cut out again if its feature was not kept or its quality was never measured."""
+    return bool(row["face_id"]) and (row[FEATURE] is None or _lacks_quality(row))
 
 
 def _rows(file: Row, seen: Seen | BadImageError) -> list[Row]:

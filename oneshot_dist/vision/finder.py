@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from oneshot_dist.errors import BadImageError
 from oneshot_dist.vision.align import TEMPLATE, TEMPLATE_SIZE, align, resize_crop
 from oneshot_dist.vision.detect import Faces, YuNet
 from oneshot_dist.vision.hub import read_model_file
-from oneshot_dist.vision.labelled_face import labelled_face
+from oneshot_dist.vision.labelled_face import FaceChoice, labelled_face
+from oneshot_dist.vision.quality import LEAST_QUALITY, face_spectra, is_recognisable, recognisability
 
 # What results record in place of a detector: the user said that images are crops, or the model has none.
 WHOLE_IMAGE = ("none", "unstated")
@@ -40,9 +42,33 @@ class FaceFinder:
             return align(photo, landmarks, self._crop_size)
         return resize_crop(photo, self._crop_size)
 
-    def labelled_crop(self, photo: np.ndarray, rule: str) -> np.ndarray:
-        """Of the face that the photo's label means."""
+    def labelled_crop(self, photo: np.ndarray, choice: FaceChoice) -> np.ndarray:
+        """Returns the crop of the face that the photo's label means, however poor it is."""
+        return self.crop(photo, self._labelled(photo, choice).landmarks[0])
+
+    def enrolment_crop(self, photo: np.ndarray, choice: FaceChoice) -> np.ndarray:
+        """Returns the crop of the face that the photo's label means, or refuses an unrecognisable one."""
+        face = self._labelled(photo, choice)
+        crop = self.crop(photo, face.landmarks[0])
+        if self._detector:
+            _require_recognisable(crop, face)
+        return crop
+
+    def _labelled(self, photo: np.ndarray, choice: FaceChoice) -> Faces:
         faces = self.find(photo)
-        return self.crop(
-            photo, faces.landmarks[labelled_face(faces.boxes, photo.shape[1], photo.shape[0], rule)]
+        return faces.select([labelled_face(faces.boxes, photo.shape[1], photo.shape[0], choice)])
+
+
+def _require_recognisable(crop: np.ndarray, face: Faces) -> None:
+    scores = recognisability(face_spectra(crop[None]), len(crop), face.landmarks, face.confidences)
+    quality = scores.quality.item()
+    if not is_recognisable(quality):
+        cause = (
+            "blurred or too small"
+            if scores.is_blurred[0]
+            else "tilted, upside down, turned away or partly hidden"
+        )
+        raise BadImageError(
+            "unrecognisable",
+            f"the face is unrecognisable: it seems {cause} (quality {quality:.3f}, below {LEAST_QUALITY})",
         )

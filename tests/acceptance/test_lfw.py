@@ -1,14 +1,19 @@
 """The LFW one-shot split with YuNet and SFace. Each test prints figures that docs/accuracy.md quotes."""
 
 import csv
+import shutil
+import subprocess
 from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from oneshot_dist.storage import Location
+from oneshot_dist.store.model import Model
+from tests.support.commands import command_line, read_csv, sets, show
 from tests.support.commands import oneshot_process as oneshot
-from tests.support.commands import read_csv, sets, show
+from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments, turned
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(3600)]
 
@@ -61,6 +66,64 @@ def test_default_settings(by_default):
     assert measured["mlr"]["low_shot"]["coverage_at_99"] >= 0.99 and measured["mlr"]["recall_at_99"] >= 0.95
     assert measured["naming"]["precision"] >= 0.99 and measured["naming"]["recall"] >= 0.85
     assert measured["ntuple"]["low_shot"]["top1"] >= 0.95
+
+
+def central_names(model, corpus, folder):
+    """Tags a corpus of LFW photos, and returns the name, if any, of each photo's most central face."""
+    oneshot("tag", model, corpus, "--out", folder / "results")
+    oneshot("export", folder / "results", "--out", folder / "tags.csv")
+
+    def distance_from_centre(face):
+        left, top, width, height = (int(face[side]) for side in ("left", "top", "width", "height"))
+        return np.hypot(left + width / 2 - 125, top + height / 2 - 125)
+
+    faces = [row for row in read_csv(folder / "tags.csv") if row["face_id"]]
+    return {face["path"]: face["person"] for face in sorted(faces, key=distance_from_centre, reverse=True)}
+
+
+def test_tagging_the_test_photos(lfw, by_default, tmp_path):
+    truth = {str(lfw.data / row["path"]): row["person"] for row in read_csv(lfw.data / "test.csv")}
+    (tmp_path / "corpus.csv").write_text("\n".join(["path", *truth]))
+    names = central_names(lfw.root / "all", tmp_path / "corpus.csv", tmp_path)
+    verdicts = [name == truth[path] for path, name in names.items() if name]
+    precision, recall = np.mean(verdicts), sum(verdicts) / sum(map(bool, truth.values()))
+    show("tag", {"precision": precision, "recall": recall})
+    assert precision >= 0.99 and recall >= 0.916
+
+
+def test_poor_enrolments_draw_no_degraded_strangers(lfw, by_default, assets, tmp_path):
+    model, corpus = shutil.copytree(lfw.root / "all", tmp_path / "model"), tmp_path / "corpus"
+    poor = poor_enrolments(assets)
+    for photo in poor:
+        command = command_line("people", "add", model, photo, "--name", photo.parent.name)
+        assert "unrecognisable" in subprocess.run(command, capture_output=True, text=True).stderr
+    corpus.mkdir()
+    strangers = [lfw.data / row["path"] for row in read_csv(lfw.data / "test.csv") if not row["person"]]
+    strangers = [photo for photo in strangers if photo.parent.name not in {file.parent.name for file in poor}]
+    for photo in strangers[::40][:120]:
+        for sigma in (5, 7):
+            blurred(photo, sigma).save(corpus / f"{photo.stem}-blur{sigma}.jpg", quality=90)
+        for degrees in (45, 60, 180):
+            turned(photo, degrees).save(corpus / f"{photo.stem}-turn{degrees}.jpg", quality=90)
+    assert not any(central_names(model, corpus, tmp_path / "after-refusals").values())
+
+    enrol_unchecked(model, poor)
+    names = central_names(model, corpus, tmp_path / "poisoned")
+    threshold = Model.open(Location.of(model)).manifest.threshold.value
+    scores = [float(row["score"]) for row in read_csv(tmp_path / "poisoned/tags.csv") if row["score"]]
+    wrong, above_threshold = sum(map(bool, names.values())), sum(score >= threshold for score in scores)
+    show("poisoned", {"photos_with_faces": len(names), "above_threshold": above_threshold, "wrong": wrong})
+    # A few misaligned faces pass for recognisable, as docs/quality.md says.
+    assert above_threshold >= 20 and wrong <= 0.05 * above_threshold
+
+
+def test_adding_the_training_photos_changes_nothing(lfw, by_default, tmp_path):
+    model = shutil.copytree(lfw.root / "all", tmp_path / "model")
+    hidden = (lfw.root / "all-shards").rename(tmp_path / "hidden")
+    try:
+        assert oneshot("people", "add", model, lfw.root / "all.csv")["version"] == 1
+    finally:
+        hidden.rename(lfw.root / "all-shards")
 
 
 def test_people_added_later_are_named_as_well_as_those_trained(lfw, by_default):

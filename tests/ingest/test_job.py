@@ -98,9 +98,24 @@ def test_real_photos_that_cannot_be_trusted_are_listed_with_reasons(assets, yune
 
 
 def test_the_labelled_face_dominates_by_position_and_size():
-    middle, edge, large = [45, 45, 10, 10], [0, 45, 12, 12], [10, 20, 50, 50]
+    middle, edge, large = [45, 45, 10, 10], [0, 45, 6, 6], [10, 20, 50, 50]
     assert labelled_face(np.array([edge, middle]), 100, 100, "dominant") == 1
     assert labelled_face(np.array([large, middle]), 100, 100, "dominant") == 0
     assert labelled_face(np.array([large, middle]), 100, 100, "central") == 1
     with pytest.raises(BadImageError, match="ambiguous"):
         labelled_face(np.array([[25, 40, 20, 20], [55, 40, 24, 24]]), 100, 100, "dominant")
+
+
+def test_the_middle_of_a_group_does_not_dominate_but_can_be_picked():
+    group = np.array([[130, 30, 40, 40], [230, 30, 40, 40], [30, 30, 38, 38]])
+    with pytest.raises(BadImageError, match="face 1 at left 30, top 30, 38x38; face 2 at left 130"):
+        labelled_face(group, 300, 100, "dominant")
+    assert [labelled_face(group, 300, 100, choice) for choice in (1, 2, 3, "central")] == [2, 0, 1, 0]
+
+
+def test_a_close_up_may_have_one_smaller_bystander_and_faces_cut_by_its_edge():
+    subject, cut, left, right = [33, 33, 34, 34], [-15, 0, 36, 36], [1, 35, 28, 28], [71, 35, 28, 28]
+    assert labelled_face(np.array([cut, subject, right]), 100, 100, "dominant") == 1
+    for others in ([left, right], [[0, 0, 34, 34]]):
+        with pytest.raises(BadImageError, match="ambiguous"):
+            labelled_face(np.array([subject, *others]), 100, 100, "dominant")

@@ -1,0 +1,19 @@
+"""Measures the quality of a batch of faces on whichever device holds their crops."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshot_dist.vision.quality import face_spectra, recognisability
+
+
+def face_qualities(crops: np.ndarray | Tensor, landmarks: np.ndarray, confidences: np.ndarray) -> list[float]:
+    """The pixels stay on their device. Only their spectra come back, in one transfer for the batch."""
+    if isinstance(crops, Tensor):
+        as_floats = partial(torch.as_tensor, dtype=torch.float32, device=crops.device)
+        spectra = face_spectra(crops, as_floats).cpu().numpy()
+    else:
+        spectra = face_spectra(crops)
+    return recognisability(spectra, crops.shape[1], landmarks, confidences).quality.tolist()
