@@ -63,11 +63,14 @@ class FaceModel:
         new: bool = False,
         wikidata: str | None = None,
         source: str | None = None,
+        face: str | int = "dominant",
+        different_person: bool = False,
     ) -> dict[str, Any]:
+        """Enrols one person as `people add` does. The arguments mean what its options do."""
         request = additions.one_person(
             [os.fspath(each) for each in photos], name, person_id, new, wikidata, source
         )
-        return self._moved_on(adding.add(self._model.root, [request], self._detector))
+        return self._moved_on(adding.add(self._model.root, [request], self._detector, face, different_person))
 
     def rename(self, who: str, name: str) -> dict[str, Any]:
         return self._moved_on(people.rename(self._model.root, who, name))

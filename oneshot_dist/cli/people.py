@@ -27,7 +27,12 @@ def add(
     wikidata: Wikidata = None,
     source: Annotated[str | None, typer.Option(help="A note of where the photos are from.")] = None,
     detector: Detector = None,
-    face: Annotated[str, typer.Option(help="The labelled face: dominant or central.")] = "dominant",
+    face: Annotated[
+        str, typer.Option(help="The labelled face: dominant, central, or its number from the left.")
+    ] = "dominant",
+    different_person: Annotated[
+        bool, typer.Option("--different-person", help="They are not the person whom they look like.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Enrol people from one photo or more, with no training."""
@@ -39,7 +44,7 @@ def add(
             requests = [request for each in photos for request in additions.many_people(location(each))]
         else:
             requests = [additions.one_person(photos, name, person_id, new, wikidata, source)]
-        return adding.add(location(model), requests, detector, face)
+        return adding.add(location(model), requests, detector, face, different_person)
 
     answer(work, as_json, lambda summary: show_values(summary | {"look_alikes": len(summary["look_alikes"])}))
 

@@ -12,20 +12,15 @@ from torch.nn.functional import normalize
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.ntuple.classifier import dequantize
 from oneshot_dist.progress import notice
-from oneshot_dist.recognize.embedder import Embedder
+from oneshot_dist.recognize.crop_features import CropFeatures
 from oneshot_dist.recognize.enrolment import Cohort, class_arrays
 from oneshot_dist.recognize.features import ClassFeatures
 from oneshot_dist.recognize.threshold import fit_threshold
 from oneshot_dist.recognize.trials import TRIAL_PEOPLE, Trials
-from oneshot_dist.runtime import local_cores
 from oneshot_dist.store.calibration import Threshold
 from oneshot_dist.store.classes import CHUNK_ROWS, Chunk, ClassArrays
 from oneshot_dist.store.model import ENROLLED, PEOPLE, REFERENCES, Model
 from oneshot_dist.store.tables import read_table, write_table
-from oneshot_dist.vision.align import resize_crop
-from oneshot_dist.vision.decode import decode_crop
-from oneshot_dist.vision.views import view
-from oneshot_dist.workers import Seat
 
 _TAIL_ROWS = 32  # additions share a chunk up to this size, so that one a day does not make thousands
 
@@ -35,8 +30,14 @@ class Enrolment(NamedTuple):
     replaces: list[int]  # classes that are the same person
     photos: list[dict[str, Any]]  # new crops, as rows of ENROLLED
 
+    @property
+    def crops(self) -> list[bytes]:
+        return [photo["jpeg"] for photo in self.photos]
 
-def enrol(model: Model, enrolments: list[Enrolment], change: str) -> Model:
+
+def enrol(
+    model: Model, enrolments: list[Enrolment], change: str, features: CropFeatures | None = None
+) -> Model:
     """Writes the files, and returns what is still to be committed."""
     manifest, token = model.manifest, secrets.token_hex(8)
     replaced = [row for each in enrolments for row in each.replaces]
@@ -47,7 +48,8 @@ def enrol(model: Model, enrolments: list[Enrolment], change: str) -> Model:
         seen = any(known[row]["seen"] for row in each.replaces)
         facts = {"photos": photos, "low_shot": photos < manifest.spec["base_photos"], "seen": seen}
         people.append(each.person | facts | {"enrolment": token})
-    arrays = _class_arrays(model, enrolments, {row: each["photos"] for row, each in known.items()})
+    old_counts = {row: person["photos"] for row, person in known.items()}
+    arrays = _class_arrays(model, enrolments, old_counts, features or CropFeatures(model))
     references = [
         {"row": model.classes + number, "jpeg": each.photos[0]["jpeg"]}
         for number, each in enumerate(enrolments)
@@ -76,7 +78,7 @@ def enrol(model: Model, enrolments: list[Enrolment], change: str) -> Model:
     return model.draft(change, threshold=_threshold(model))
 
 
-class _Person(NamedTuple):
+class PersonFeatures(NamedTuple):
     photos: Tensor
     fillers: Tensor  # stand in for the photos that the n-tuple classifier lacks
     centre: Tensor
@@ -84,17 +86,20 @@ class _Person(NamedTuple):
     photo_count: int
 
 
-def _class_arrays(model: Model, enrolments: list[Enrolment], old_counts: dict[int, int]) -> ClassArrays:
-    scoring, stored = model.manifest.scoring, _stored_people(model, old_counts)
+def _class_arrays(
+    model: Model, enrolments: list[Enrolment], old_counts: dict[int, int], crop_features: CropFeatures
+) -> ClassArrays:
+    scoring, stored = model.manifest.scoring, stored_people(model, old_counts)
     persons = []
-    for each, new in zip(enrolments, _new_people(model, enrolments), strict=True):
+    for each in enrolments:
+        new = _new_person(model, each.crops, crop_features) if each.photos else None
         parts = [*(stored[row] for row in each.replaces), *([new] if new else [])]
         if new and each.replaces and new.centre @ parts[0].centre < model.manifest.threshold.evidence.unlike:
             notice(f"warning: the added photos of {each.person['name']} do not look like the others")
         photos, fillers, centres, weights, counts = zip(*parts, strict=True)
         shares = torch.tensor(counts).float()
         centre, direction = (normalize(shares @ torch.stack(each), dim=0) for each in (centres, weights))
-        persons.append(_Person(torch.cat(photos), torch.cat(fillers), centre, direction, sum(counts)))
+        persons.append(PersonFeatures(torch.cat(photos), torch.cat(fillers), centre, direction, sum(counts)))
     features = [torch.cat([each.photos, each.fillers]) for each in persons]
     sizes = torch.tensor(list(map(len, features)))
     photos_held = torch.tensor([len(each.photos) for each in persons])
@@ -118,7 +123,8 @@ def _class_arrays(model: Model, enrolments: list[Enrolment], old_counts: dict[in
     )
 
 
-def _stored_people(model: Model, counts: dict[int, int]) -> dict[int, _Person]:
+def stored_people(model: Model, counts: dict[int, int]) -> dict[int, PersonFeatures]:
+    """Returns what is stored of the classes in `counts`, which gives each one's number of photos."""
     found = {}
     for chunk in model.manifest.chunks:
         if rows := [row - chunk.first for row in counts if 0 <= row - chunk.first < chunk.rows]:
@@ -127,7 +133,7 @@ def _stored_people(model: Model, counts: dict[int, int]) -> dict[int, _Person]:
             for row in rows:
                 photos = arrays.photo_vectors[ends[row] - arrays.photo_counts[row] : ends[row]]
                 fillers = arrays.tuple_vectors[row, len(photos) :]
-                found[chunk.first + row] = _Person(
+                found[chunk.first + row] = PersonFeatures(
                     photos=dequantize(torch.tensor(photos)),
                     fillers=dequantize(torch.tensor(fillers)),
                     centre=torch.tensor(arrays.centres[row]).float(),
@@ -137,24 +143,12 @@ def _stored_people(model: Model, counts: dict[int, int]) -> dict[int, _Person]:
     return found
 
 
-def _new_people(model: Model, enrolments: list[Enrolment]) -> list[_Person | None]:
-    """From each one's new crops alone, as training would see them."""
-    manifest, people = model.manifest, list[_Person | None]()
-    if not any(each.photos for each in enrolments):
-        return [None] * len(enrolments)
-    embedder = Embedder.stored(model.root, manifest.embedder, Seat("cpu", local_cores()))
-    for each in enrolments:
-        crops = [resize_crop(decode_crop(photo["jpeg"]), manifest.crop_size) for photo in each.photos]
-        if not (count := len(crops)):
-            people.append(None)
-            continue
-        views = range(-(-manifest.scoring.ntuple.vectors // count))
-        features = normalize(embedder(np.stack([view(crop, number) for number in views for crop in crops])))
-        centre = normalize(
-            (features if manifest.scoring.classifier.views else features[:count]).sum(0), dim=0
-        )
-        people.append(_Person(features[:count], features[count:], centre, centre, count))
-    return people
+def _new_person(model: Model, crops: list[bytes], crop_features: CropFeatures) -> PersonFeatures:
+    """Describes a person from their new crops alone, as training would see them."""
+    scoring, count = model.manifest.scoring, len(crops)
+    features = crop_features(crops, views=-(-scoring.ntuple.vectors // count))
+    centre = normalize((features if scoring.classifier.views else features[:count]).sum(0), dim=0)
+    return PersonFeatures(features[:count], features[count:], centre, centre, count)
 
 
 def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:

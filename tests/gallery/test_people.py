@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
-from oneshot_dist.api import FaceModel
+from oneshot_dist.api import FaceModel, OneShotError
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Model
 from tests.support.commands import exported, oneshot, refused, sets
@@ -52,7 +53,15 @@ def test_one_photo_is_enough_and_adding_it_again_changes_nothing(model, gallery,
 def test_adding_someone_gives_the_rows_that_training_does(model, gallery, tmp_path):
     trained = Model.open(Location.of(model))
     row = trained.people()["name"].to_pylist().index(name_of(BASE + 1)) - trained.manifest.chunks[-1].first
-    twin = oneshot("people", "add", model, gallery.root / "photos" / name_of(BASE + 1), "--name", "Twin")
+    twin = oneshot(
+        "people",
+        "add",
+        model,
+        gallery.root / "photos" / name_of(BASE + 1),
+        "--name",
+        "Twin",
+        "--different-person",
+    )
     assert [each["like"] for each in twin["look_alikes"]] == [
         oneshot("people", "list", model, name_of(BASE + 1))["people"][0]["person_id"]
     ]
@@ -117,6 +126,79 @@ def test_a_folder_or_csv_of_many_and_bad_photos(model, tmp_path):
     assert len(oneshot("model", "list", model)["versions"]) == 3
 
 
+def files_in(folder):
+    return sorted(file for file in folder.rglob("*") if file.is_file())
+
+
+def test_a_group_photo_is_refused_until_a_face_is_picked(real, assets, tmp_path):
+    model, group = shutil.copytree(real.model, tmp_path / "model"), tmp_path / "group.png"
+    people = "Colin_Powell", "Tony_Blair", "Hugo_Chavez"
+    portraits = [Image.open(real.photo(name)).crop((40, 0, 210, 250)) for name in people]
+    Image.fromarray(np.hstack(portraits)).save(group)
+    command = "people", "add", model, group, "--name", "Colin"
+    message = refused(*command)
+    assert "group.png: none of 3 faces dominates: face 1 at left" in message and "--face NUMBER" in message
+    assert "it has no face 4, only face 1" in refused(*command, "--face", 4)
+    assert "a number picks a face in one photo" in refused(*command, real.photo(people[0]), "--face", 1)
+    opened = FaceModel(model)
+    with pytest.raises(OneShotError, match="face 3 at left"):
+        opened.add(group, name="Hugo")
+
+    assert oneshot(*command, "--face", 1)["version"] == 2
+    opened.add(group, name="Hugo", face=3)
+    faces = sorted(opened.identify(group))
+    assert [face.person for face in faces] == ["Colin", None, "Hugo"]
+
+
+def test_a_look_alike_is_refused_before_anything_is_written(model, tmp_path):
+    before, of_person_5 = files_in(model), photo(tmp_path, 5, 9)
+    others = [photo(tmp_path, 200, number) for number in range(4)]
+    for photos, name in (
+        ([of_person_5], "New"),
+        ([of_person_5], name_of(6)),
+        ([*others, of_person_5], "New"),
+    ):
+        assert f"looks like {name_of(5)}" in refused("people", "add", model, *photos, "--name", name)
+    with pytest.raises(OneShotError, match="looks like"):
+        FaceModel(model).add(of_person_5, name=name_of(5), new=True)
+    assert files_in(model) == before
+    twin = oneshot("people", "add", model, of_person_5, "--name", "Twin", "--different-person")
+    assert (twin["version"], len(twin["look_alikes"])) == (2, 1)
+
+
+def test_look_alikes_among_many_newcomers_are_skipped(model, tmp_path):
+    for number, (name, person) in enumerate({"Ann": 200, "Anne": 200, "Bob": 201, "Cy": 5}.items()):
+        photo(tmp_path / "many" / name, person, 10 + number)
+    added = oneshot("people", "add", model, tmp_path / "many")
+    assert (added["new_people"], added["skipped"]) == (1, 3)
+    assert names(model, 200, 201, 5) == [None, "Bob", name_of(5)]
+
+
+@pytest.mark.parametrize("shards_are_gone", [False, True])
+def test_adding_the_training_folder_enrols_only_its_new_photos(shards_are_gone, model, gallery, tmp_path):
+    folder = shutil.copytree(gallery.root / "photos", tmp_path / "people")
+    if shards_are_gone:
+        shutil.rmtree(tmp_path / "shards")
+    before = files_in(model)
+    assert oneshot("people", "add", model, folder)["version"] == 1 and files_in(model) == before
+
+    FaceModel(model).rename(name_of(3), "Renamed")
+    FaceModel(model).merge(name_of(6), name_of(7))
+    again = oneshot("people", "add", model, folder)
+    assert (again["version"], again["skipped"]) == (3, 0)
+
+    for person in (3, 3, 4, BASE + 1):
+        photo(folder / name_of(person), person, 20 + len(files_in(folder)))
+    grown = oneshot("people", "add", model, folder)
+    assert (grown["photos"], grown["known_people"], grown["new_people"]) == (4, 3, 0)
+    assert oneshot("people", "add", model, folder)["version"] == grown["version"]
+
+
+def test_any_single_training_photo_is_passed_over(model, gallery):
+    for file in (gallery.root / "photos" / name_of(4)).iterdir():
+        assert oneshot("people", "add", model, file, "--name", name_of(4))["version"] == 1
+
+
 def test_changes_made_at_once_are_all_kept(model, anywhere, tmp_path):
     upload(model, anywhere)
     with ThreadPoolExecutor(4) as pool:
@@ -145,7 +227,7 @@ def test_a_rename_or_merge_reaches_the_results_with_no_run(model, tmp_path):
 def test_what_was_done_by_hand_is_carried_into_the_next_training(model, gallery, tmp_path):
     opened = FaceModel(model)
     opened.add(photo(tmp_path, 200), name="By hand", wikidata="Q1")
-    opened.add(photo(tmp_path, 5, 9), name="Twice")
+    opened.add(photo(tmp_path, 5, 9), name="Twice", different_person=True)
     opened.merge("Twice", name_of(5))
     opened.merge(name_of(6), name_of(7))
     opened.rename(name_of(8), "Renamed")
