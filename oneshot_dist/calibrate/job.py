@@ -19,6 +19,7 @@ from oneshot_dist.spec import CalibrateSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.calibration import Evidence, NamingGoal
 from oneshot_dist.store.model import Model, ModelManifest
+from oneshot_dist.store.relocation import is_same_place
 from oneshot_dist.store.results import Results
 from oneshot_dist.store.shards import STRANGER, Shards
 
@@ -31,15 +32,17 @@ def run(spec: CalibrateSpec) -> dict[str, Any]:
     goal = model.manifest.threshold.goal.model_copy(update=asked | {"value": None})
     if not (sample / "commits").is_folder():
         return _from_shards(model, Shards.open(sample), goal, spec)
-    goal, judged = goal_from_decisions(model, Results.open(sample), goal)
+    results = Results.open(sample)
+    model.require_own_results(results)
+    goal, judged = goal_from_decisions(model, results, goal)
     model = _commit(model, model.manifest.threshold.evidence, goal)
     return {"version": model.version, **model.manifest.threshold.summary(), "decisions": judged}
 
 
 def _from_shards(model: Model, shards: Shards, goal: NamingGoal, spec: CalibrateSpec) -> dict[str, Any]:
-    if (
-        shards.manifest.fingerprint == model.manifest.shards_fingerprint
-        or shards.root.url == model.manifest.shards
+    training_shards = model.training_shards().location
+    if shards.manifest.fingerprint == model.manifest.shards_fingerprint or is_same_place(
+        shards.root, training_shards
     ):
         raise OneShotError(f"{shards.root}: the model was trained on these very photos; give it others")
     faces = embed_shards(model, shards, spec.device)

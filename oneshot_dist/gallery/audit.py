@@ -14,7 +14,8 @@ from oneshot_dist.recognize.recognizer import features_of
 from oneshot_dist.recognize.shard_scoring import embed_shards
 from oneshot_dist.storage import Location
 from oneshot_dist.store.model import Model
-from oneshot_dist.store.shards import MANIFEST, STRANGER, Shards
+from oneshot_dist.store.shards import STRANGER, Shards
+from oneshot_dist.store.uses import Place
 
 COLUMNS = ("finding", "person", "person_id", "other", "other_id", "score", "own_score", "path")
 MAX_PHOTOS = 2_000_000
@@ -23,11 +24,17 @@ MAX_PHOTOS = 2_000_000
 def audit(model: Model, shards: Location | None) -> list[dict[str, Any]]:
     """It compares every person and photo with every person, so time grows with that product."""
     model.require_people()
-    place, device, photos = shards or Location(model.manifest.shards), local_device("auto"), None
-    if shards or (place / MANIFEST).is_file():
-        photos = Shards.open(place)
+    device, photos = local_device("auto"), None
+    place = Place(shards) if shards else model.training_shards()
+    if place.is_usable:
+        photos = Shards.open(place.location)
+    elif place.belongs_to:
+        notice(
+            f"warning: {place.location} belongs to {place.belongs_to}, so no photo's label is checked; "
+            "to check them, name the shards in the command"
+        )
     else:
-        notice(f"warning: {place} is gone, so no photo's label is checked")
+        notice(f"warning: {place.location} is gone, so no photo's label is checked")
     if max(model.classes, photos.manifest.images if photos else 0) > MAX_PHOTOS:
         raise OneShotError(f"{model.root}: an audit takes at most {MAX_PHOTOS:,} people and as many photos")
     return _two_names(model, device) + (_wrong_labels(model, photos, device) if photos else [])

@@ -3,74 +3,96 @@
 import re
 import secrets
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oneshot_dist.gallery.erase_mixtures import Mixtures, Separation
 from oneshot_dist.storage import Location, at_once
 from oneshot_dist.store.classes import Chunk
+from oneshot_dist.store.lease import Claim
 from oneshot_dist.store.model import PEOPLE, Model, ModelManifest
 from oneshot_dist.store.records import CommitLog, StoredFile, fingerprint
 from oneshot_dist.store.tables import read_table, write_table
+from oneshot_dist.store.tombstones import Tombstone
 
 _OUR_FOLDER = re.compile(r"versions/[0-9a-f]{16}/")
 _NOBODY = {"photos": 0, "low_shot": True, "seen": False, "enrolment": "", "labels": []}
 
 
-def scrub_versions(root: Location, ids: list[str]) -> int:
-    """Their rows stay, as zeros, so that no one else's class changes. Returns how many versions held them."""
-    scrubber, log, held, in_use = _Scrubber(root, ids), CommitLog(root, ModelManifest), 0, set()
-    for model in Model.versions(root):
-        manifest = scrubber.version(model)
+def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
+    """Returns how many versions held the person.
+
+    Their rows stay, as zeros, so that no one else's class number changes. `claim` is the caller's sole right
+    to change the model: files are deleted here that any other change would be reading or about to commit.
+    """
+    versions, log = list(Model.versions(root)), CommitLog(root, ModelManifest)
+    scrubber, mixtures = _Scrubber(root, tombstone.ids), Mixtures(versions, tombstone)
+    held, in_use = 0, set()
+    while versions:
+        # Newest first, so that if this is stopped, the history of each version still to be done is intact.
+        model = versions.pop()
+        manifest = scrubber.version(model, mixtures.separate(model))
         if manifest != model.manifest:
+            claim.require_held()
             log.overwrite(model.version, manifest)
         held += manifest.people != model.manifest.people
         in_use |= {file.path for file in manifest.files()}
-    # Besides the replaced files, a killed training or addition may have left some with them in it.
+    # Besides the replaced files, a killed training or addition may have left some with the person in them.
     stored = {file.url.removeprefix(f"{root}/") for file in (root / "versions").files()}
+    claim.require_held()
     at_once(Location.delete, [root / path for path in filter(_OUR_FOLDER.match, stored - in_use)])
     return held
 
 
 class _Scrubber:
-    """Versions share files, so each is rewritten once."""
+    """Rewrites a version's files. Versions share files, so each is rewritten only once."""
 
     def __init__(self, root: Location, ids: list[str]) -> None:
         self._root, self._ids = root, ids
         self._tables: dict[str, StoredFile] = {}
+        self._people_counts: dict[str, int] = {}
         self._chunks: dict[str, Chunk] = {}
 
-    def version(self, model: Model) -> ModelManifest:
-        manifest, rows, ids = model.manifest, model.rows_of(self._ids), self._ids
-        changes: dict[str, object] = {"erased": sorted({*manifest.erased, *ids})}
+    def version(self, model: Model, separation: Separation) -> ModelManifest:
+        manifest, ids = model.manifest, self._ids
+        rows = np.union1d(model.rows_of(ids), separation.removed_rows).astype(np.int64)
+        is_not_theirs, is_not_their_row = ~pc.field("person_id").isin(ids), ~pc.field("row").isin(rows)
+        changes: dict[str, object] = {
+            "erased": sorted({*manifest.erased, *ids}),
+            "merged": separation.merged,
+            "enrolled": [self._filtered(file, is_not_theirs) for file in manifest.enrolled],
+        }
         if len(rows):
-            is_theirs, is_their_row = pc.field("person_id").isin(ids), pc.field("row").isin(rows)
             changes |= {
                 "gallery": fingerprint(manifest.gallery, ids),
-                "retired": sorted({*manifest.retired, *rows.tolist()}),
-                "merged": {old: new for old, new in manifest.merged.items() if old not in ids},
+                "retired": sorted({*manifest.retired, *rows.tolist()} - set(separation.restored_rows)),
                 "chunks": [self._chunk(chunk, rows) for chunk in manifest.chunks],
-                "people": self._rewritten(manifest.people, self._blanked),
-                "references": self._rewritten(manifest.references, lambda table: table.filter(~is_their_row)),
-                "enrolled": self._rewritten(manifest.enrolled, lambda table: table.filter(~is_theirs)),
+                "people": self._people(manifest.people, rows),
+                "references": [self._filtered(file, is_not_their_row) for file in manifest.references],
             }
         return manifest.model_copy(update=changes)
 
-    def _rewritten(self, files: list[StoredFile], change: Callable[[pa.Table], pa.Table]) -> list[StoredFile]:
-        for file in files:
-            if file.path not in self._tables:
-                new, path = (
-                    change(old := read_table(self._root, file)),
-                    f"{_new_folder()}/{file.path.rpartition('/')[2]}",
-                )
-                self._tables[file.path] = file if new.equals(old) else write_table(self._root, path, new)
-        return [self._tables[file.path] for file in files]
+    def _filtered(self, file: StoredFile, wanted: pc.Expression) -> StoredFile:
+        return self._rewritten(file, lambda table: table.filter(wanted))
 
-    def _blanked(self, people: pa.Table) -> pa.Table:
-        is_theirs = pc.is_in(people["person_id"], pa.array(self._ids)).to_numpy()
-        places = np.where(is_theirs, len(people), np.arange(len(people)))
-        return pa.concat_tables([people, pa.Table.from_pylist([_NOBODY], PEOPLE)]).take(places)
+    def _people(self, files: list[StoredFile], rows: np.ndarray) -> list[StoredFile]:
+        rewritten, first = [], 0
+        for file in files:
+            if file.path not in self._people_counts:
+                self._people_counts[file.path] = len(read_table(self._root, file, ["photos"]))
+            rewritten.append(self._rewritten(file, partial(_blanked, rows=rows - first)))
+            first += self._people_counts[file.path]
+        return rewritten
+
+    def _rewritten(self, file: StoredFile, change: Callable[[pa.Table], pa.Table]) -> StoredFile:
+        if file.path not in self._tables:
+            old = read_table(self._root, file)
+            new, path = change(old), f"{_new_folder()}/{file.path.rpartition('/')[2]}"
+            self._tables[file.path] = file if new.equals(old) else write_table(self._root, path, new)
+        return self._tables[file.path]
 
     def _chunk(self, chunk: Chunk, rows: np.ndarray) -> Chunk:
         key, is_theirs = chunk.files["weights"].path, np.isin(chunk.first + np.arange(chunk.rows), rows)
@@ -81,6 +103,12 @@ class _Scrubber:
             arrays.photo_vectors[np.repeat(is_theirs, arrays.photo_counts)] = 0
             self._chunks[key] = Chunk.write(self._root, _new_folder(), chunk.first, arrays)
         return self._chunks.get(key, chunk)
+
+
+def _blanked(people: pa.Table, rows: np.ndarray) -> pa.Table:
+    numbers = np.arange(len(people))
+    places = np.where(np.isin(numbers, rows), len(people), numbers)
+    return pa.concat_tables([people, pa.Table.from_pylist([_NOBODY], PEOPLE)]).take(places)
 
 
 def _new_folder() -> str:

@@ -1,25 +1,25 @@
 """`people erase`. The tombstone comes first and every step can be repeated, so a second run completes it."""
 
+import contextlib
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from oneshot_dist.errors import OneShotError
+from oneshot_dist.errors import BusyError, OneShotError
+from oneshot_dist.gallery.erase_identity import Subject, identify
 from oneshot_dist.gallery.erase_model import scrub_versions
-from oneshot_dist.gallery.erase_results import Likeness, count_tags, scrub_results
-from oneshot_dist.gallery.erase_shards import count_photos, scrub_shards
-from oneshot_dist.gallery.people import classes_called, find_class
+from oneshot_dist.progress import notice
 from oneshot_dist.storage import Location
 from oneshot_dist.store.checkpoints import clear_checkpoints, has_checkpoints
-from oneshot_dist.store.listing import clean_name
-from oneshot_dist.store.model import Model, ModelManifest
-from oneshot_dist.store.results import Results
-from oneshot_dist.store.shards import MANIFEST
-from oneshot_dist.store.tables import read_table
+from oneshot_dist.store.erase_results import Likeness, count_tags, scrub_results
+from oneshot_dist.store.erase_shards import count_photos, scrub_shards
+from oneshot_dist.store.model import Model, ModelManifest, changing
+from oneshot_dist.store.relocation import is_same_place
+from oneshot_dist.store.run import running
+from oneshot_dist.store.shards import Shards
 from oneshot_dist.store.tombstones import Tombstone, Tombstones
+from oneshot_dist.store.uses import KINDS, Kind, Place, Uses, holds
 
 _CANNOT = (
     "Exports, sidecars, reports, review pages and backups. The changes feed has the retractions.",
@@ -30,14 +30,23 @@ _BACKBONE = "A backbone that was trained on them. Train again to replace it; old
 
 
 @dataclass
+class _Reach:
+    """The shards and results that an erase will change, and those that it will not, each with the reason."""
+
+    places: dict[Kind, list[Location]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    unreachable: dict[str, str] = field(default_factory=dict)
+    left_alone: dict[str, str] = field(default_factory=dict)
+
+    def report(self) -> dict[str, Any]:
+        return {"unreachable": self.unreachable, "left_alone": self.left_alone}
+
+
+@dataclass
 class Erasure:
     root: Location
-    tombstone: Tombstone
-    name: str | None  # None if an earlier run has already removed it
-    was_trained_on: bool
-    shards: list[Location]
-    results: list[Location]
-    skipped: set[str]
+    subject: Subject
+    given: list[Location]  # shards and results that the user named
+    skipped: list[Location]
 
     @classmethod
     def plan(
@@ -47,144 +56,152 @@ class Erasure:
         shards: Iterable[str] = (),
         results: Iterable[str] = (),
         skip: Iterable[str] = (),
-    ) -> "Erasure":
-        """Changes nothing."""
-        versions, tombstones = list(Model.versions(root)) or [Model.open(root)], Tombstones.read(root)
-        begun = next((each for each in tombstones.all if who in each.ids), None)
-        if not begun and not classes_called(versions[-1], who):
-            begun = tombstones.of_names([clean_name(who)])[0]
-        rows = _their_rows(versions, begun.ids if begun else [_person_id(versions, who)])
-        tombstone = begun or _new_tombstone(rows, versions[-1], tombstones)
-        given = [Location.of(each) for each in (*shards, *results)]
-        if wrong := next((each for each in given if not _is_shards(each) and not _is_results(each)), None):
-            raise OneShotError(f"{wrong}: holds neither shards nor results")
-        tombstone.also = sorted({*tombstone.also, *map(str, given)})
-        places = {*tombstone.also, *versions[-1].uses("shards"), *versions[-1].uses("results")}
-        skipped = {Location.of(each).url for each in skip}
-        places = (places | {model.manifest.shards for model in versions}) - skipped
-        found = list(map(Location, sorted(places)))
-        name, seen = rows[-1]["name"] if rows else None, any(row["seen"] for row in rows)
-        return cls(
-            root,
-            tombstone,
-            name,
-            seen,
-            list(filter(_is_shards, found)),
-            list(filter(_is_results, found)),
-            skipped,
-        )
+    ) -> Self:
+        """Finds the person and checks the arguments. It changes nothing."""
+        Model.open(root)
+        given = [Location.of(place) for place in (*shards, *results)]
+        for place in given:
+            if not _kind_of(place):
+                raise OneShotError(f"{place}: holds neither shards nor results")
+        with changing(root):  # Another erase would delete the files that are read here.
+            subject = identify(list(Model.versions(root)), who)
+        return cls(root, subject, given, [Location.of(place) for place in skip])
 
     def preview(self) -> dict[str, Any]:
+        tombstone = self.subject.tombstone
+        tombstones = Tombstones(self.root, [tombstone])
+        reach = self._reach(Model.open(self.root), tombstone)
         return {
-            "person": self.name,
-            "ids": self.tombstone.ids,
+            "person": self.subject.name,
+            "ids": tombstone.ids,
             "model_versions": sum(1 for _ in Model.versions(self.root)),
             "checkpoints_of_unfinished_trainings": has_checkpoints(self.root),
-            "photos_in_shards": {each.url: count_photos(each, self._tombstones) for each in self.shards},
-            "faces_in_results": {each.url: count_tags(each, self.tombstone.ids) for each in self.results},
+            "photos_in_shards": {
+                place.url: count_photos(place, tombstones) for place in reach.places["shards"]
+            },
+            "faces_in_results": {
+                place.url: count_tags(place, tombstone.ids) for place in reach.places["results"]
+            },
+            **reach.report(),
         }
 
     def carry_out(self) -> dict[str, Any]:
-        """Returns the receipt."""
-        root, tombstone, likeness = self.root, self.tombstone, self._likeness()
-        had_checkpoints, tombstone.finished = has_checkpoints(root), False
-        tombstone.save(root)
-        # A new version fails any change that is under way.
-        model = Model.commit(root, self._without_them, erasing=True)
-        # Read again, since a run that began before the tombstone may only now have recorded itself.
-        results = {*self.results, *filter(_is_results, map(Location, model.uses("results") - self.skipped))}
-        receipt = {
-            "ids": tombstone.ids,
-            "version": model.version,
-            "faces_in_results": {
-                each.url: scrub_results(each, tombstone.ids, likeness) for each in sorted(results, key=str)
-            },
-            "photos_in_shards": {each.url: scrub_shards(each, self._tombstones) for each in self.shards},
-            "model_versions_rewritten": scrub_versions(root, tombstone.ids),
-            "checkpoints_removed": had_checkpoints,
-            "not_erased": [*([_BACKBONE] if self.was_trained_on else []), *sorted(self.skipped), *_CANNOT],
-        }
-        clear_checkpoints(root)
-        tombstone.finished = True
-        tombstone.save(root)
+        """Waits for any other change to the model to end, erases the person, and returns the receipt."""
+        root = self.root
+        with changing(root) as claim:
+            subject = self._subject_now()
+            tombstone = subject.tombstone
+            likeness, had_checkpoints = _likeness(root, tombstone.ids), has_checkpoints(root)
+            self._begin(tombstone)
+            model = Model.commit_claimed(root, lambda latest: _without(latest, tombstone.ids), claim)
+
+            # Looked for only now, since a run that began before the tombstone may just have recorded itself.
+            reach = self._reach(model, tombstone)
+            tombstone.unreached, tombstone.left_alone = sorted(reach.unreachable), sorted(reach.left_alone)
+            receipt = {
+                "ids": tombstone.ids,
+                "version": model.version,
+                "faces_in_results": {
+                    place.url: self._erase_from_results(place, model, tombstone.ids, likeness)
+                    for place in reach.places["results"]
+                },
+                "photos_in_shards": {
+                    place.url: scrub_shards(Shards.open(place), Tombstones(root, [tombstone]))
+                    for place in reach.places["shards"]
+                },
+                "model_versions_rewritten": scrub_versions(root, tombstone, claim),
+                "checkpoints_removed": had_checkpoints,
+                **reach.report(),
+                "not_erased": [
+                    *([_BACKBONE] if subject.was_trained_on else []),
+                    *tombstone.unreached,
+                    *tombstone.left_alone,
+                    *_CANNOT,
+                ],
+            }
+            clear_checkpoints(root)
+            tombstone.finished = True
+            tombstone.save(root)
+        for place, problem in reach.unreachable.items():
+            notice(
+                f"warning: {place} could not be reached ({problem}). The person will be erased from it "
+                f"when it is next used with this model, or by "
+                f"`oneshot people erase {root} {tombstone.ids[0]}`."
+            )
         return receipt
 
-    @property
-    def _tombstones(self) -> Tombstones:
-        return Tombstones(self.root, [self.tombstone])
+    def _subject_now(self) -> Subject:
+        """Finds the person again, since the model may have changed while the user was being asked."""
+        subject = identify(list(Model.versions(self.root)), self.subject.person_id)
+        if set(subject.tombstone.ids) != set(self.subject.tombstone.ids):
+            raise OneShotError(
+                f"{self.root}: {self.subject.name!r} was merged with someone else meanwhile, so nothing was "
+                "erased; run this again"
+            )
+        return subject
 
-    def _without_them(self, latest: Model | None) -> ModelManifest:
-        assert latest is not None
-        ids = self.tombstone.ids
-        rows = latest.rows_of(ids).tolist()
-        retired, erased = sorted({*latest.manifest.retired, *rows}), sorted({*latest.manifest.erased, *ids})
-        return latest.draft(f"erase {ids[0]}", retired=retired, erased=erased).manifest
+    def _begin(self, tombstone: Tombstone) -> None:
+        """Saves the tombstone as unfinished, which stops every other job from storing the person."""
+        earlier = tombstone.also if self._was_made_here(tombstone) else []
+        tombstone.also = sorted({*earlier, *(place.url for place in self.given)})
+        tombstone.model, tombstone.begun, tombstone.finished = self.root.url, time.time(), False
+        tombstone.save(self.root)
 
-    def _likeness(self) -> dict[str, Likeness]:
-        """By embedder, from the newest version that has them."""
-        found: dict[str, Likeness] = {}
-        for model in list(Model.versions(self.root))[::-1]:
-            if (embedder := model.manifest.embedder_id) not in found:
-                rows = model.rows_of(self.tombstone.ids)
-                if len(rows):
-                    found[embedder] = Likeness(model.centres(rows), model.manifest.threshold.evidence.unlike)
-        return found
+    def _was_made_here(self, tombstone: Tombstone) -> bool:
+        """The places that the user named to the original of a copied model are not the copy's to change."""
+        return not tombstone.model or not Model.open(self.root).has_copy_at(Location(tombstone.model))
 
+    def _reach(self, model: Model, tombstone: Tombstone) -> _Reach:
+        found = {place.location: (kind, place) for kind in KINDS for place in Uses(model, kind).places()}
+        named_earlier = map(Location, tombstone.also if self._was_made_here(tombstone) else [])
+        for location in {*self.given, *named_earlier}:
+            kind = _kind_of(location)
+            found[location] = (kind or "results", Place(location, None if kind else "nothing is there now"))
+        reach = _Reach()
+        for location in sorted(found, key=str):
+            kind, place = found[location]
+            if any(is_same_place(location, skipped) for skipped in self.skipped):
+                reach.left_alone[location.url] = "skipped, as asked"
+            elif place.belongs_to:
+                reach.left_alone[location.url] = f"belongs to {place.belongs_to}"
+            elif place.problem:
+                reach.unreachable[location.url] = place.problem
+            else:
+                reach.places[kind].append(location)
+        return reach
 
-def _person_id(versions: list[Model], who: str) -> str:
-    """They may be only in an older version."""
-    latest = versions[-1]
-    model = next((each for each in reversed(versions) if classes_called(each, who)), latest)
-    person_id = model.person(find_class(model, who))["person_id"]
-    if model is not latest and (
-        now := classes_called(latest, person_id)
-    ):  # the old name may have been a mistake
-        name = latest.person(now[0])["name"]
-        raise OneShotError(
-            f"{latest.root}: {who!r} has since become {name!r}; to erase that person, give that name"
+    def _erase_from_results(
+        self, place: Location, model: Model, ids: list[str], likeness: dict[str, Likeness]
+    ) -> int:
+        """Stops any run that is writing them. Returns the faces that had the person as their candidate."""
+        is_recorded = any(
+            used.location == place and used.is_usable for used in Uses(model, "results").places()
         )
-    return person_id
+        while True:
+            # The run that is being stopped may get in one more commit first.
+            with contextlib.suppress(BusyError), running(place, take_over=True) as run:
+                faces = scrub_results(run, ids, likeness)
+                if is_recorded:  # Results that the user only named may be another model's.
+                    run.apply_tombstones(model, already_removed=ids)
+                return faces
 
 
-def _their_rows(versions: list[Model], ids: list[str]) -> list[dict[str, Any]]:
-    """Oldest first: under these ids, merged into them, or under their name and since dropped."""
-    latest, files = versions[-1], {file.path: file for model in versions for file in model.manifest.people}
-
-    def rows_where(condition: pc.Expression) -> list[dict[str, Any]]:
-        return [
-            row
-            for file in files.values()
-            for row in read_table(latest.root, file).filter(condition).to_pylist()
-        ]
-
-    aliases = [old for model in versions for old, new in model.manifest.merged.items() if new in ids]
-    names = pa.array(
-        {row["name"] for row in rows_where(pc.field("person_id").isin(ids + aliases))}, pa.string()
-    )
-    rows = rows_where(pc.field("person_id").isin(ids + aliases) | pc.field("name").isin(names))
-    owners = pa.array(
-        [latest.manifest.merged.get(row["person_id"], row["person_id"]) for row in rows], pa.string()
-    )
-    someone_else = latest.classes_of(owners).is_valid().to_pylist()
-    return [
-        row
-        for row, owner, other in zip(rows, owners.to_pylist(), someone_else, strict=True)
-        if owner in ids or not other
-    ]
+def _kind_of(place: Location) -> Kind | None:
+    return next((kind for kind in KINDS if holds(kind, place)), None)
 
 
-def _new_tombstone(rows: list[dict[str, Any]], latest: Model, tombstones: Tombstones) -> Tombstone:
-    ids = list(dict.fromkeys(row["person_id"] for row in reversed(rows)))
-    others = latest.living(["person_id", "labels"]).filter(~pc.field("person_id").isin(ids))
-    names = pa.array({name for row in rows for name in (row["name"], *row["labels"])})
-    return tombstones.new(
-        ids, names.filter(pc.invert(pc.is_in(names, pc.list_flatten(others["labels"])))).to_pylist()
-    )
+def _without(latest: Model | None, ids: list[str]) -> ModelManifest:
+    assert latest is not None
+    retired = sorted({*latest.manifest.retired, *latest.rows_of(ids).tolist()})
+    erased = sorted({*latest.manifest.erased, *ids})
+    return latest.draft(f"erase {ids[0]}", retired=retired, erased=erased).manifest
 
 
-def _is_shards(place: Location) -> bool:
-    return (place / MANIFEST).is_file()
-
-
-def _is_results(place: Location) -> bool:
-    return (place / "parts").is_folder() and bool(Results.latest(place).manifest.namings)
+def _likeness(root: Location, ids: list[str]) -> dict[str, Likeness]:
+    """What the person looks like to each embedder, from the newest version that has them."""
+    found: dict[str, Likeness] = {}
+    for model in reversed(list(Model.versions(root))):
+        embedder = model.manifest.embedder_id
+        if embedder not in found and len(rows := model.rows_of(ids)):
+            found[embedder] = Likeness(model.centres(rows), model.manifest.threshold.evidence.unlike)
+    return found

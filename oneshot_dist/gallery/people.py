@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.errors import BusyError, OneShotError
+from oneshot_dist.errors import OneShotError
 from oneshot_dist.progress import notice
 from oneshot_dist.storage import Location
 from oneshot_dist.store.listing import clean_name
@@ -15,6 +15,7 @@ from oneshot_dist.store.model import PEOPLE, Model, ModelManifest
 from oneshot_dist.store.results import Results
 from oneshot_dist.store.run import running
 from oneshot_dist.store.tables import read_table, write_table
+from oneshot_dist.store.uses import Uses
 
 LISTED = ["person_id", "name", "photos", "low_shot", "wikidata", "source"]
 
@@ -62,12 +63,14 @@ def checked_details(name: str | None, wikidata: str | None, source: str | None) 
 
 
 def rename(root: Location, who: str, name: str, wikidata: str | None = None) -> dict[str, Any]:
-    details, opened = checked_details(name, wikidata, None), Model.open(root)
-    person_id = opened.person(find_class(opened, who))["person_id"]
+    details = checked_details(name, wikidata, None)
+    person_id, has_namesake = "", False
 
     def renamed(model: Model) -> ModelManifest:
-        row, files = find_class(model, person_id), list(model.manifest.people)
+        nonlocal person_id, has_namesake
+        row, files = find_class(model, who), list(model.manifest.people)
         person = model.person(row)
+        person_id, has_namesake = person["person_id"], bool(set(classes_called(model, name)) - {row})
         for number, file in enumerate(files if person | details != person else ()):
             if row < len(people := read_table(root, file)):
                 changed = [people[:row], pa.Table.from_pylist([person | details], PEOPLE), people[row + 1 :]]
@@ -78,7 +81,7 @@ def rename(root: Location, who: str, name: str, wikidata: str | None = None) -> 
         return model.draft(f"rename {person_id}", people=files).manifest
 
     model = Model.revise(root, renamed)
-    if len(classes_called(model, name)) > 1:
+    if has_namesake:
         notice(f"warning: someone else is called {name!r} too; if they are one person, use `people merge`")
     return {"version": model.version, "person_id": person_id, "results_updated": _pass_on(model)}
 
@@ -87,9 +90,13 @@ def merge(root: Location, who: str, into: str) -> dict[str, Any]:
     """`into` keeps their id and name."""
     from oneshot_dist.recognize.revision import Enrolment, enrol
 
+    person_id = ""
+
     def merged(model: Model) -> ModelManifest:
+        nonlocal person_id
         rows = [find_class(model, each) for each in (into, who)]
         kept, gone = map(model.person, rows)
+        person_id = kept["person_id"]
         if rows[0] == rows[1]:
             return model.manifest
         if kept["wikidata"] and gone["wikidata"] not in (None, kept["wikidata"]):
@@ -107,20 +114,24 @@ def merge(root: Location, who: str, into: str) -> dict[str, Any]:
         return enrol(model.draft(change, merged=aliases), [Enrolment(person, rows, [])], change).manifest
 
     model = Model.revise(root, merged)
-    person_id = model.person(find_class(model, into))["person_id"]
     return {"version": model.version, "person_id": person_id, "results_updated": _pass_on(model)}
 
 
 def _pass_on(model: Model) -> int:
     """Gives the new names to results that follow this training, so that they need no run of `tag`."""
     updated = 0
-    for root in map(Location, sorted(model.uses("results"))):
+    for place in Uses(model, "results").places():
+        if place.problem:
+            notice(f"{place.location}: {place.problem}. Its next run of tag will take the change.")
+        if not place.is_usable:
+            continue
         try:
-            namings = list(Results.latest(root).manifest.namings.values())
-            if namings and namings[-1].training == model.manifest.id:
-                with running(root) as run:
-                    run.adopt(model)
+            *_, current = Results.open(place.location).manifest.namings.values()
+            if current.training == model.manifest.id:
+                with running(place.location) as run:
+                    # A change made just after this one may have got here first, and must not be undone.
+                    run.adopt(Model.open(model.root))
                 updated += 1
-        except (BusyError, OSError) as error:
+        except (OneShotError, OSError) as error:
             notice(f"{error}. Its next run of tag will take the change.")
     return updated

@@ -32,6 +32,7 @@ _WORDS = {
 
 def write_page(model: Model, results: Results, out: Location, limit: int, named_too: bool) -> dict[str, Any]:
     """Ids are hashes, so the faces with the lowest are a fair sample."""
+    model.require_own_results(results)
     wanted, waiting = pc.field("decision").isin(["review", *["named"] * named_too]), 0
     chosen: list[pa.Table] = []
     for tags in read_tags(results):
@@ -61,18 +62,26 @@ def _with_pictures(faces: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def import_decisions(model: Model, root: Location, file: Location) -> dict[str, Any]:
     """All or none. A later word on the same face and person replaces an earlier one."""
-    Results.open(root)
+    model.require_own_results(Results.open(root))
     words, erased = _read_decisions(model, file)
     model.record_use("results", root)
     with running(root) as run:
-        model.require_unerased()
+        *_, naming = run.results.manifest.namings.values()
+        merged = model.manifest.merged
+        # The decisions are about the people as the model has them, so the results must know of its merges.
+        if naming.merged == merged:
+            run.admit(model)
+        else:
+            run.adopt(model)
         results, paths = run.results, _paths_of(run.results, [each["face_id"] for each in words])
         if words and not paths:
             raise OneShotError(f"{file}: none of its faces is in {root}")
         standing: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for word in [*results.decisions().to_pylist(), *(each for each in words if each["face_id"] in paths)]:
+        for earlier in results.decisions().to_pylist():
+            standing[earlier["face_id"]].append(earlier)
+        for word in (word for word in words if word["face_id"] in paths):
             face = word["face_id"]
-            standing[face] = [each for each in standing[face] if not _replaces(word, each)]
+            standing[face] = [earlier for earlier in standing[face] if not _replaces(word, earlier, merged)]
             standing[face] += [] if word["decision"] == "undo" else [{"path": paths.get(face)} | word]
         decisions = pa.Table.from_pylist([each for own in standing.values() for each in own], DECISIONS)
         results.manifest.decisions = results.write("decisions", decisions)
@@ -96,9 +105,11 @@ def _paths_of(results: Results, faces: list[str]) -> dict[str, str]:
     return {row["face_id"]: row["path"] for rows in found for row in rows.to_pylist()}
 
 
-def _replaces(new: dict[str, Any], old: dict[str, Any]) -> bool:
+def _replaces(new: dict[str, Any], old: dict[str, Any], merged: dict[str, str]) -> bool:
+    """The old decision may be about someone who has since been merged into the person of the new one."""
     both_confirm = new["decision"] == old["decision"] == "confirmed"
-    return new["decision"] == "undo" or both_confirm or new["person_id"] == old["person_id"]
+    same_person = new["person_id"] == merged.get(old["person_id"], old["person_id"])
+    return new["decision"] == "undo" or both_confirm or same_person
 
 
 def _read_decisions(model: Model, file: Location) -> tuple[list[dict[str, Any]], int]:

@@ -14,6 +14,7 @@ from oneshot_dist.recognize.embedder import Embedder, local_device
 from oneshot_dist.recognize.recognizer import FEATURE, Recognizer, feature_column
 from oneshot_dist.recognize.stages import Scorers
 from oneshot_dist.runtime import is_embedded, local_cores
+from oneshot_dist.store.erase_shards import apply_tombstones
 from oneshot_dist.store.model import Model, rows_of_labels
 from oneshot_dist.store.shards import STRANGER, Shards, slice_crops
 from oneshot_dist.vision.decode import decode_crop
@@ -46,12 +47,13 @@ def classes_by_label(model: Model, shards: Shards) -> np.ndarray:
 
 def _run(stages: list[Stage], model: Model, shards: Shards, device: str) -> pa.Table:
     model.require_people()
-    if not shards.manifest.images:
-        raise OneShotError(f"{shards.root}: all its photos have been erased")
     size = model.manifest.crop_size
     if shards.manifest.crop_size != size:
         raise OneShotError(f"{shards.root}: the model takes {size}-pixel crops; ingest with --size {size}")
     model.record_use("shards", shards.root)
+    apply_tombstones(model, shards)
+    if not shards.manifest.images:
+        raise OneShotError(f"{shards.root}: all its photos have been erased")
     work = pa.table({"shard": [number for number, each in enumerate(shards.manifest.shards) if each.images]})
     here = len(stages) == 1 and is_embedded() and local_device(device) == "cpu"
     done: list[pa.Table] = []

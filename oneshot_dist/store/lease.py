@@ -1,50 +1,110 @@
-"""Tells whether the run that holds a folder is alive. It only spares work: commits are what is safe."""
+"""Keeps two processes from writing one folder, and tells whether the process that holds a folder is alive."""
 
 import contextlib
 import os
+import random
 import secrets
 import socket
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from oneshot_dist.errors import BusyError
+from oneshot_dist.progress import notice
 from oneshot_dist.storage import Location
 from oneshot_dist.store.records import CommitLog, Record
 from oneshot_dist.store.results import Holder
 
 LEASE_SECONDS = 30
 _BEATS_A_LEASE = 15
+_QUIET_WAIT_SECONDS = 2
 
 
-class _Claim(Record):
+class _ClaimRecord(Record):
     FORMAT = "oneshot-claim"
 
     holder: Holder
 
 
+@dataclass(frozen=True)
+class Claim:
+    """A process's sole right to write something."""
+
+    folder: Location
+    number: int
+    holder: Holder
+
+    def require_held(self) -> None:
+        """Call this before a step that cannot be undone. A holder that stalls for a lease loses its claim."""
+        if _holders(self.folder).get(self.number) != self.holder:
+            raise BusyError(f"{self.folder.parent}: another process has taken over; run this again")
+
+
 @contextlib.contextmanager
-def claimed(folder: Location, refusal: str) -> Iterator[None]:
+def claimed(folder: Location, refusal: str) -> Iterator[Claim]:
     """Keeps other processes out for the block. `folder` is for claims alone; a dead one is taken over."""
-    log, holder = CommitLog(folder, _Claim), this_process()
-    number, last = 0, None
-    with contextlib.suppress(FileNotFoundError):  # it has just ended
-        number, last = log.latest()
-    if last:
-        require_gone(folder, last.holder, refusal)
+    log, holder, earlier = CommitLog(folder, _ClaimRecord), this_process(), _holders(folder)
+    for other in earlier.values():
+        _require_ended(folder, other, refusal)
+    number = max(earlier, default=0) + 1
     with beating(folder, holder):
         try:
-            log.commit(number + 1, _Claim(holder=holder))
+            log.commit(number, _ClaimRecord(holder=holder))
         except FileExistsError:
             raise BusyError(refusal) from None
         try:
-            yield
+            # Numbers are used again once they are free, so a rival may have taken a different one meanwhile.
+            for other_number, other in _holders(folder).items():
+                if other != holder:
+                    if other != earlier.get(other_number):
+                        _require_ended(folder, other, refusal)
+                    log.forget(other_number)
+            yield Claim(folder, number, holder)
         finally:
             with contextlib.suppress(Exception):  # the lease runs out by itself
-                log.forget_before(number + 2)
+                if _holders(folder).get(number) == holder:
+                    log.forget(number)
+
+
+@contextlib.contextmanager
+def claimed_in_turn(folder: Location, reason: str) -> Iterator[Claim]:
+    """Like `claimed`, but waits for as long as another process holds the claim."""
+    tell_at = time.monotonic() + _QUIET_WAIT_SECONDS
+    with contextlib.ExitStack() as stack:
+        while True:
+            try:
+                claim = stack.enter_context(claimed(folder, reason))
+                break
+            except BusyError as busy:
+                if time.monotonic() > tell_at:
+                    notice(f"{busy}; waiting for it to end.")
+                    tell_at = float("inf")
+                time.sleep(random.uniform(0.02, 0.2))  # at random, so that two who collided do not again
+        yield claim
+
+
+def _holders(folder: Location) -> dict[int, Holder]:
+    log, holders = CommitLog(folder, _ClaimRecord), {}
+    for number in log.numbers():
+        with contextlib.suppress(FileNotFoundError):  # it has just ended
+            holders[number] = log.load(number).holder
+    return holders
+
+
+def _require_ended(folder: Location, holder: Holder, refusal: str) -> None:
+    """A process on this machine keeps its claim while it exists, even if it is suspended and cannot beat."""
+    is_here = holder.machine == this_process().machine
+    if is_here and _is_running(holder) and (folder / f"leases/{holder.token}").is_file():
+        raise _busy(holder, refusal)
+    require_gone(folder, holder, refusal)
+
+
+def _busy(holder: Holder, refusal: str) -> BusyError:
+    return BusyError(f"{refusal} (process {holder.process} on {holder.machine.split()[0]})")
 
 
 def this_process() -> Holder:
@@ -83,7 +143,7 @@ def beating(root: Location, holder: Holder) -> Iterator[None]:
 
 def require_gone(root: Location, holder: Holder, refusal: str) -> None:
     if is_alive(root, holder):
-        raise BusyError(f"{refusal} (process {holder.process} on {holder.machine.split()[0]})")
+        raise _busy(holder, refusal)
 
 
 def is_alive(root: Location, holder: Holder) -> bool:

@@ -12,15 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.progress import notice
 from oneshot_dist.storage import Location, at_once
 from oneshot_dist.store.calibration import Threshold
 from oneshot_dist.store.classes import CHUNK_ROWS, Chunk
 from oneshot_dist.store.embedders import Backbone, OnnxFile
+from oneshot_dist.store.lease import Claim, claimed_in_turn
 from oneshot_dist.store.records import CommitLog, Record, StoredFile, fingerprint
+from oneshot_dist.store.relocation import is_same_place
+from oneshot_dist.store.results import Results
 from oneshot_dist.store.scoring import Scoring
 from oneshot_dist.store.tables import Column, look_up, read_table, write_table
 from oneshot_dist.store.tombstones import Tombstones
+from oneshot_dist.store.uses import Kind, Place, Uses
 
 _READERS = 4
 
@@ -107,24 +110,31 @@ class Model:
         return (cls(root, *each) for each in zip(numbers, at_once(log.load, numbers), strict=True))
 
     @classmethod
-    def commit(
-        cls, root: Location, make: Callable[["Model | None"], ModelManifest], erasing: bool = False
+    def commit(cls, root: Location, make: Callable[["Model | None"], ModelManifest]) -> "Model":
+        """Waits for any other change to end, and adds the version that `make` gives for the latest."""
+        with changing(root) as claim:
+            Tombstones.read(root).require_finished()
+            return cls.commit_claimed(root, make, claim)
+
+    @classmethod
+    def commit_claimed(
+        cls, root: Location, make: Callable[["Model | None"], ModelManifest], claim: Claim
     ) -> "Model":
-        """Adds the version that `make` gives for the latest. If another comes first, it is asked again."""
+        """Commits for a caller inside `changing`. If a stalled writer gets in, `make` is asked again."""
         while True:
             latest = cls.latest(root)
-            if not erasing:  # asked second, since an erase adds a version as soon as it has begun
-                Tombstones.read(root).require_finished()
             manifest, version = make(latest), latest.version + 1 if latest else 1
             if latest and manifest == latest.manifest:
                 return latest
             manifest = manifest.model_copy(update={"made": time.time()})
+            claim.require_held()
             with contextlib.suppress(FileExistsError):
                 CommitLog(root, ModelManifest).commit(version, manifest)
                 return cls(root, version, manifest)
 
     @classmethod
     def revise(cls, root: Location, make: Callable[["Model"], ModelManifest]) -> "Model":
+        cls.open(root)  # so that no claim is written into a folder that holds no model
         return cls.commit(root, lambda latest: make(latest or cls.open(root)))
 
     def draft(self, change: str, **fields: Any) -> "Model":
@@ -140,20 +150,37 @@ class Model:
 
     def require_unerased(self) -> None:
         """A job that holds an erased person must write nothing more."""
-        if Tombstones.read(self.root).ids - set(self.manifest.erased):
+        tombstones = Tombstones.read(self.root)
+        if tombstones.ids - set(self.manifest.erased):
+            if tombstones.ids - set(Model.open(self.root).manifest.erased):
+                tombstones.require_finished()  # Running the job again would not help.
             raise OneShotError(f"{self.root}: someone was erased since this began; run it again")
 
-    def record_use(self, kind: str, place: Location) -> None:
-        """So that an erase finds the results and shards that have been used with this model."""
-        try:
-            if not (file := self.root / f"uses/{kind}-{fingerprint(place.url)}").is_file():
-                file.write(place.url.encode())
-        except OSError as error:
-            notice(f"warning: {self.root} is not writable ({error}); an erase will need --{kind} {place}")
+    @cached_property
+    def history_id(self) -> str:
+        """The id of the first training, which all versions of a model share, and so do copies of it."""
+        return Model.open(self.root, 1).manifest.id
 
-    def uses(self, kind: str) -> set[str]:
-        files = (Location(file.url) for file in (self.root / "uses").files())
-        return {file.read().decode() for file in files if file.name.startswith(f"{kind}-")}
+    def has_copy_at(self, place: Location) -> bool:
+        """Whether another folder holds a model with the same history."""
+        log = CommitLog(place, ModelManifest)
+        if is_same_place(place, self.root) or not (place / "versions").is_folder() or 1 not in log.numbers():
+            return False
+        return log.load(1).id == self.history_id
+
+    def require_own_results(self, results: Results) -> None:
+        """Refuses results that another model made, or that belong to another copy of this one."""
+        Uses(self, "results").require_allowed(results)
+
+    def record_use(self, kind: Kind, place: Location) -> None:
+        """Records shards or results, so that an erase finds them. Another model's results are refused."""
+        if kind == "results":
+            self.require_own_results(Results.latest(place))
+        Uses(self, kind).record(place)
+
+    def training_shards(self) -> Place:
+        """Where the shards that this version was trained on are now."""
+        return Uses(self, "shards").locate(Location(self.manifest.shards))
 
     def read_detector(self) -> bytes | None:
         return self.manifest.detector.read(self.root) if self.manifest.detector else None
@@ -228,6 +255,11 @@ class Model:
             for each in read_table(self.root, file).filter(pc.field("row").isin(rows)).to_pylist():
                 crops.setdefault(owners[each["row"]].as_py(), each["jpeg"])
         return crops
+
+
+def changing(root: Location) -> contextlib.AbstractContextManager[Claim]:
+    """Waits for the sole right to change a model. An erase deletes files that other changes need."""
+    return claimed_in_turn(root / "changing", f"{root}: another command is changing this model")
 
 
 def rows_of_labels(labels: Column, people: pa.Table) -> pa.ChunkedArray:

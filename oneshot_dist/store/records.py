@@ -91,6 +91,9 @@ class CommitLog(Generic[R]):
     def overwrite(self, number: int, record: R) -> None:
         self._file(number).write(record.to_bytes())
 
+    def forget(self, number: int) -> None:
+        self._file(number).delete()
+
     def forget_before(self, number: int) -> None:
         at_once(Location.delete, [self._file(each) for each in self.numbers() if each < number])
 

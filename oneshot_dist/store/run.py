@@ -2,15 +2,17 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from oneshot_dist.errors import BusyError
 from oneshot_dist.storage import Location, at_once
 from oneshot_dist.store.changes import differences
+from oneshot_dist.store.erase_results import people_mentioned, scrub_results
 from oneshot_dist.store.lease import beating, require_gone, this_process
 from oneshot_dist.store.model import Model
+from oneshot_dist.store.ownership import Owner, record_owner
 from oneshot_dist.store.records import CommitLog
 from oneshot_dist.store.results import Changes, Naming, Results, ResultsManifest
 from oneshot_dist.store.tables import read_table
@@ -72,10 +74,28 @@ class Run:
         if len(changes) and manifest.run > 1:
             manifest.changes.append(Changes(run=manifest.run, file=self.results.write("changes", changes)))
 
+    def admit(self, model: Model) -> None:
+        """Every writer begins here. It checks that the results are the model's, and applies tombstones."""
+        model.require_unerased()
+        model.require_own_results(self.results)
+        self.apply_tombstones(model)
+
+    def apply_tombstones(self, model: Model, already_removed: Iterable[str] = ()) -> None:
+        """Removes anyone whose erase did not reach these results, as when their disk was not mounted."""
+        erased = set(model.manifest.erased)
+        pending = erased.difference(already_removed)
+        if owner := Owner.read(self.results.root):
+            pending.difference_update(owner.erased)
+        elif pending:  # The first release did not record who had been removed from results.
+            pending &= people_mentioned(self.results)
+        if pending:
+            scrub_results(self, sorted(pending), likeness={})
+        record_owner(model, self.results.root, erased)
+
     def adopt(self, model: Model, min_face: int | None = None) -> None:
         """Applies a model version's names and threshold to old matches too, and notes what that changes."""
         results, manifest, theirs = self.results, self.results.manifest, model.manifest
-        model.require_unerased()
+        self.admit(model)
         people = model.living(["person_id", "name", "enrolment"])
         known = manifest.namings.pop(theirs.gallery, None)
         same = known and read_table(results.root, known.people).equals(people)

@@ -10,8 +10,9 @@ from oneshot_dist.recognize.threshold import fit_threshold
 from oneshot_dist.spec import TrainSpec
 from oneshot_dist.store.calibration import NamingGoal
 from oneshot_dist.store.checkpoints import clear_checkpoints
+from oneshot_dist.store.erase_shards import apply_tombstones
 from oneshot_dist.store.lease import claimed
-from oneshot_dist.store.model import Model, ModelManifest, write_people
+from oneshot_dist.store.model import Model, ModelManifest, changing, write_people
 from oneshot_dist.store.records import StoredFile, fingerprint
 from oneshot_dist.store.tombstones import Tombstones
 from oneshot_dist.train.carrying import carry_over, people_table
@@ -30,7 +31,10 @@ def run(spec: TrainSpec) -> dict[str, Any]:
 
 
 def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
-    previous, identity = Model.latest(inputs.root), fingerprint(inputs.identity("model"))
+    if previous := Model.latest(inputs.root):
+        previous.record_use("shards", inputs.shards.root)
+        apply_tombstones(previous, inputs.shards)
+    identity = fingerprint(inputs.identity("model"))
     if previous and previous.manifest.fingerprint == identity:
         notice(f"Version {previous.version} was trained from these shards and settings; nothing to do.")
         return _summary(previous)
@@ -40,25 +44,34 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
     with monitored(plan.root, spec.metrics, identity[:8]) as monitor:
         try:
             outcome = launch(plan, monitor.record)
-        except BaseException:
+        except BaseException as error:
             (plan.root / plan.folder).delete_folder()  # people's crops must not lie about in no version
+            if isinstance(error, Exception):  # An erase deletes files that the workers need.
+                _require_no_erase_since(inputs, plan)
             raise
         monitor.record_norms(outcome.weight_norms)
 
         def version_after(latest: Model | None) -> ModelManifest:
-            if Tombstones.read(plan.root).ids != inputs.tombstones.ids:
-                (plan.root / plan.folder).delete_folder()
-                clear_checkpoints(plan.root)
-                raise OneShotError(f"{plan.root}: someone was erased during this training; run it again")
+            _require_no_erase_since(inputs, plan)
             table = people_table(plan.roster, people["name"], latest)
             fresh = Model(
                 plan.root, 0, _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
             )
             return (carry_over(fresh, latest) if latest else fresh).manifest
 
-        model = Model.commit(plan.root, version_after)
+        with changing(plan.root) as claim:
+            model = Model.commit_claimed(plan.root, version_after, claim)
+    model.record_use("shards", inputs.shards.root)
     clear_checkpoints(plan.root)
     return _summary(model)
+
+
+def _require_no_erase_since(inputs: Inputs, plan: Plan) -> None:
+    """Discards the training's work if an erase has run meanwhile. Even a repeated one deletes its files."""
+    if Tombstones.read(plan.root).all != inputs.tombstones.all:
+        (plan.root / plan.folder).delete_folder()
+        clear_checkpoints(plan.root)
+        raise OneShotError(f"{plan.root}: someone was erased during this training; run it again")
 
 
 def _goal(spec: TrainSpec, previous: Model | None) -> NamingGoal:

@@ -3,6 +3,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
@@ -50,7 +51,7 @@ def traces_of(root, ids):
                     for each in (arrays.weights[at], arrays.centres[at], *arrays.tuple_vectors[at], *photos)
                 }
         traces |= set(version.reference_crops(set(ids)).values())
-    shards = Shards.open(Location(version.manifest.shards))
+    shards = Shards.open(version.training_shards().location)
     label = shards.people()["name"].to_pylist().index(NAMES[0])
     for shard in shards.manifest.shards:
         index = shard.read_index(shards.root, ["label", "offset", "size"])
@@ -233,3 +234,101 @@ def test_a_namesake_is_spared(model, tmp_path):
         NAMES[0],
         None,
     ]
+
+
+def vectors_of(model, name):
+    """The stored vectors of each class, in any version, whose labels include the name."""
+    vectors = set()
+    for version in Model.versions(Location.of(model)):
+        labels = version.people()["labels"].to_pylist()
+        for chunk in version.manifest.chunks:
+            arrays = chunk.read(version.root)
+            photos = np.split(arrays.photo_vectors, arrays.photo_counts.cumsum())
+            for row in range(chunk.rows):
+                if labels[chunk.first + row] == [name]:
+                    vectors |= {photo.tobytes() for photo in photos[row]}
+                if name in labels[chunk.first + row]:
+                    vectors.add(arrays.centres[row].tobytes())
+    return vectors
+
+
+def candidate(model, version, person):
+    return FaceModel(model, version).identify(pattern(person, 77))[0]
+
+
+@pytest.mark.parametrize("erased_was_kept", [False, True])
+def test_a_merge_that_was_rolled_back_keeps_nothing_of_them(erased_was_kept, model, tmp_path):
+    opened, pair = FaceModel(model), [NAMES[0], name_of(4)]
+    merged, kept = pair[::-1] if erased_was_kept else pair
+    opened.merge(merged, kept)
+    opened.merge(kept, name_of(5))
+    opened.rollback(1)
+    traces = vectors_of(model, NAMES[0]) | {NAMES[0].encode()}
+    opened.erase(NAMES[0])
+
+    assert not found_in([model], traces)
+    for version in range(1, opened.version + 1):
+        assert candidate(model, version, PERSON).person is None
+        assert [candidate(model, version, person).person for person in (4, 5)] == [name_of(4), name_of(5)]
+
+
+def test_a_rolled_back_merge_of_someone_added_by_hand_keeps_nothing_of_them(model, tmp_path):
+    opened = FaceModel(model)
+    opened.add(save_pattern(tmp_path / "one.png", 200, 0), name="By hand")
+    opened.merge("By hand", name_of(25))
+    assert candidate(model, 3, 200).candidate == name_of(25)
+    added = Model.open(Location.of(model), 2)
+    vector = added.manifest.chunks[-1].read(added.root).photo_vectors[0].tobytes()
+    opened.rollback(1)
+    opened.erase("By hand")
+    assert not found_in([model], [vector, b"By hand"])
+    assert [candidate(model, 3, person).person for person in (200, 25)] == [None, name_of(25)]
+
+
+def test_a_tombstone_matches_the_name_in_any_letter_case(model, tmp_path):
+    photo = save_pattern(tmp_path / "one.png", 200, 0)
+    FaceModel(model).add(photo, name="Zoë Strauß")
+    FaceModel(model).erase("Zoë Strauß")
+    for name in ("zoë strauß", "ZOË STRAUSS"):
+        assert "was erased" in refused("people", "add", model, photo, "--name", name)
+
+
+def test_someone_whose_label_differs_only_in_case_is_spared(model, tmp_path):
+    FaceModel(model).add(save_pattern(tmp_path / "one.png", 200, 0), name=NAMES[0].upper(), new=True)
+    assert FaceModel(model).erase(NAMES[0].upper())["photos_in_shards"] == {str(tmp_path / "shards"): 0}
+    assert candidate(model, None, PERSON).person == NAMES[0]
+
+
+def test_a_namesake_whom_a_rollback_dropped_goes_with_them(model, tmp_path):
+    opened = FaceModel(model)
+    opened.add(save_pattern(tmp_path / "one.png", PERSON, 20), name=NAMES[0].upper(), new=True)
+    opened.rollback(1)
+    assert len(opened.erase(NAMES[0])["ids"]) == 2
+    assert not found_in([model], [NAMES[0].encode(), NAMES[0].upper().encode()])
+
+
+def test_a_training_after_a_merge_that_was_rolled_back_keeps_nothing_of_them(model, gallery, tmp_path):
+    FaceModel(model).merge(NAMES[0], name_of(4))
+    oneshot("train", tmp_path / "shards", *gallery.training[1:], "--out", model, *sets(seed=1))
+    FaceModel(model).rollback(1)
+    traces = vectors_of(model, NAMES[0]) | {NAMES[0].encode()}
+    FaceModel(model).erase(NAMES[0])
+    assert not found_in([model], traces)
+    assert [candidate(model, 3, person).person for person in (PERSON, 4)] == [None, name_of(4)]
+
+
+def test_a_training_commits_nothing_after_a_repeated_erase_took_its_files(
+    model, gallery, tmp_path, monkeypatch
+):
+    shards, launch = shutil.copytree(tmp_path / "shards", tmp_path / "ingested again"), job.launch
+    version = FaceModel(model).erase(NAMES[0])["version"]
+
+    def erased_again_meanwhile(*arguments):
+        assert not found_in([shards], [NAMES[0].encode()])
+        outcome = launch(*arguments)
+        FaceModel(model).erase(NAMES[0])
+        return outcome
+
+    monkeypatch.setattr(job, "launch", erased_again_meanwhile)
+    assert "erased during this training" in refused("train", shards, *gallery.training[1:], "--out", model)
+    assert FaceModel(model).version == version

@@ -102,3 +102,21 @@ def test_a_wrong_line_is_named_and_nothing_is_imported(line, cause, model, tmp_p
         cause, refused("review", "import", model, tmp_path / "results", tmp_path / "decisions.csv")
     )
     assert decided(tmp_path / "results", tmp_path) == [("unknown", None)]
+
+
+@pytest.mark.parametrize("results_saw_the_merge", [True, False])
+def test_a_rejection_after_a_merge_takes_effect(results_saw_the_merge, model, tmp_path):
+    results, file, opened = tmp_path / "results", tmp_path / "decisions.csv", Model.open(Location.of(model))
+    merged, kept = opened.person(3)["name"], opened.person(4)["name"]
+    night(results, model, {"confirmed": [(3, 0.99)], "named": [(3, 0.99)]})
+    file.write_text(f"face_id,decision,person\nconfirmed 0,yes,{merged}\n")
+    oneshot("review", "import", model, results, file)
+    if not results_saw_the_merge:
+        results.rename(tmp_path / "unmounted")
+    oneshot("people", "merge", model, merged, kept)
+    if not results_saw_the_merge:
+        (tmp_path / "unmounted").rename(results)
+
+    file.write_text(f"face_id,decision,person\nconfirmed 0,no,{kept}\nnamed 0,no,{kept}\n")
+    assert oneshot("review", "import", model, results, file)["rejected"] == 2
+    assert decided(results, tmp_path) == [("rejected", None)] * 2

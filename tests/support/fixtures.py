@@ -10,6 +10,7 @@ import pytest
 from selenium import webdriver
 
 from oneshot_dist.storage import Location
+from oneshot_dist.store.model import Model
 from tests.support.commands import oneshot, sets
 from tests.support.patterns import SIZE, pooling_embedder, save_pattern
 from tests.support.servers import program, serving
@@ -66,9 +67,9 @@ def gallery(tmp_path_factory):
 def model(gallery, tmp_path):
     """A copy of the gallery's model and shards, to change."""
     shards = shutil.copytree(gallery.shards, tmp_path / "shards")
+    # Other tests' results are recorded in the gallery's model, and are no concern of this copy.
     model = shutil.copytree(gallery.model, tmp_path / "model", ignore=shutil.ignore_patterns("uses"))
-    for commit in model.glob("commits/*"):
-        commit.write_text(commit.read_text().replace(str(gallery.shards), str(shards)))
+    Model.open(Location.of(model)).record_use("shards", Location.of(shards))
     return model
 
 
