@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 _CAPABILITY_VERSION = 0x20080522
 _IGNORES_PERMISSIONS = 0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
+_SET_SECURE_BITS = 28
+_NO_ROOT = 1  # Without this bit, a new process of root's regains every capability.
 
 
 @contextmanager
 def with_mode(mode, *paths):
-    """Gives the paths a mode that binds this thread, and those that it starts, until the block ends."""
+    """Gives the paths a mode that binds this thread, and any thread or process that it starts."""
     modes = [path.stat().st_mode for path in paths]
     for path in paths:
         path.chmod(mode)
@@ -30,6 +32,7 @@ def _bound_by_permissions():
     libc = ctypes.CDLL(None)
     header, capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     assert libc.capget(header, capabilities) == 0
+    assert libc.prctl(_SET_SECURE_BITS, _NO_ROOT, 0, 0, 0) == 0
     effective = capabilities[0]
     capabilities[0] = effective & ~_IGNORES_PERMISSIONS
     assert libc.capset(header, capabilities) == 0
@@ -38,3 +41,4 @@ def _bound_by_permissions():
     finally:
         capabilities[0] = effective
         assert libc.capset(header, capabilities) == 0
+        assert libc.prctl(_SET_SECURE_BITS, 0, 0, 0, 0) == 0

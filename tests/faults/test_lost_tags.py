@@ -24,12 +24,23 @@ def with_warnings(*arguments):
     return json.loads(result.stdout), result.stderr
 
 
-@pytest.fixture
-def archive(gallery, tmp_path):
-    """A tagged corpus, and a manifest of its paths."""
-    corpus, results, manifest = tmp_path / "corpus", tmp_path / "results", tmp_path / "list.csv"
+@pytest.fixture(scope="module")
+def tagged_once(gallery, tmp_path_factory):
+    """Returns where a corpus was tagged, and a copy from which each test restores that place."""
+    folder = tmp_path_factory.mktemp("archive")
     for name, person in PEOPLE.items():
-        save_pattern(corpus / name, person, 50)
+        save_pattern(folder / "corpus" / name, person, 50)
+    oneshot("tag", gallery.model, folder / "corpus", "--out", folder / "results")
+    return folder, shutil.copytree(folder, tmp_path_factory.mktemp("backup") / "archive")
+
+
+@pytest.fixture
+def archive(gallery, tagged_once, tmp_path):
+    """A tagged corpus, and a manifest of its paths."""
+    folder, backup = tagged_once
+    shutil.rmtree(folder)
+    shutil.copytree(backup, folder)
+    corpus, results, manifest = folder / "corpus", folder / "results", folder / "list.csv"
     manifest.write_text("path\n" + "".join(f"corpus/{name}\n" for name in PEOPLE))
 
     def tag(source=corpus, **settings):
@@ -38,7 +49,6 @@ def archive(gallery, tmp_path):
     def names():
         return {row["path"].removeprefix(f"{corpus}/"): row["person"] for row in exported(results, tmp_path)}
 
-    tag()
     expected = {name: name_of(person) for name, person in PEOPLE.items()}
     assert names() == expected
     return SimpleNamespace(
