@@ -4,7 +4,6 @@ from typing import Any
 
 from oneshot_dist.errors import OneShotError, PartlyFailedError
 from oneshot_dist.export.jsonl import write_jsonl
-from oneshot_dist.export.sidecars import Sidecars
 from oneshot_dist.spec import ExportSpec
 from oneshot_dist.storage import Location
 from oneshot_dist.store.changes import FEED_COLUMNS, read_changes
@@ -23,13 +22,14 @@ def run(spec: ExportSpec) -> dict[str, Any]:
     # A run that is still going, or was killed, may have more to give, so it is not yet one to start from.
     summary = {"format": form, "run": results.manifest.run - bool(results.manifest.holder), "out": out.url}
     if form in ("xmp", "vtt"):
+        from oneshot_dist.export.sidecars import Sidecars  # The image readers take a while to import.
+
         sidecars = Sidecars(results, out, form)
-        sidecars.update(spec.since)
+        sidecars.update(spec.since or 0)
         summary = sidecars.counts | summary
         if sidecars.faults:
-            raise PartlyFailedError(
-                f"{len(sidecars.faults):,} files were left as they are: {sidecars.faults[0]}", summary
-            )
+            count = len(sidecars.faults)
+            raise PartlyFailedError(f"{sidecars.faults[0]}. Sidecars left as they were: {count:,}", summary)
         return summary
     columns, tables = (
         (COLUMNS, read_tags(results))

@@ -1,13 +1,25 @@
 """WebVTT: a cue for each appearance of a named person."""
 
 import html
+from collections.abc import Container
 from typing import Any
 
 _HEADER = "WEBVTT\n\nNOTE Written by oneshot-dist, which replaces this file.\n"
 
 
+def is_ours(existing: bytes) -> bool:
+    return existing.startswith(_HEADER.encode())
+
+
+def without_faces(existing: bytes, face_ids: Container[str]) -> bytes | None:
+    """Returns one of this program's files without the cues of those faces, or None if no cue is left."""
+    cues = existing.decode().removeprefix(_HEADER).strip("\n").split("\n\n")
+    kept = [f"\n{cue}\n" for cue in cues if cue and cue.partition("\n")[0] not in face_ids]
+    return (_HEADER + "".join(kept)).encode() if kept else None
+
+
 def updated(existing: bytes | None, faces: list[dict[str, Any]]) -> bytes:
-    if existing and not existing.startswith(_HEADER.encode()):
+    if existing and not is_ours(existing):
         raise ValueError("holds someone else's subtitles")
     cues = (
         f"\n{face['face_id']}\n{_clock(face['start'])} --> {_clock(face['end'])}\n"

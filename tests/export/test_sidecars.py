@@ -32,7 +32,9 @@ def classes(gallery, *people):
 
 def test_what_people_wrote_stays_and_what_we_wrote_is_retracted(gallery, tmp_path):
     corpus, results = tmp_path / "corpus", tmp_path / "results"
-    corpus.mkdir(), (corpus / "a.jpg").write_text("an original")
+    (corpus / "sub").mkdir(parents=True)
+    for name in ("a.jpg", "sub/b.jpg"):
+        (corpus / name).write_text("an original")
     subprocess.run([program("exiftool"), "-q", *THEIRS, corpus / "a.xmp"], check=True)
     before = read_xmp(corpus / "a.xmp")
     files = {"a.jpg": classes(gallery, 0, 3), "sub/b.jpg": classes(gallery, 2), "stranger.jpg": [(0, 0.0)]}
@@ -54,7 +56,7 @@ def test_what_people_wrote_stays_and_what_we_wrote_is_retracted(gallery, tmp_pat
     night(results, gallery.model, {"a.jpg": [(0, 0.0)]}, gone=["sub/b.jpg"], corpus=str(corpus))
     for out, flags in ((tmp_path / "elsewhere", []), (corpus, ["--since", 1])):
         oneshot("export", results, "--format", "xmp", "--out", out, *flags)
-        assert list(read_xmp(out / "sub/b.jpg.xmp")) == ["SourceFile"]
+        assert not (out / "sub/b.jpg.xmp").exists()
     assert read_xmp(corpus / "a.xmp") == before | {"Rating": 5}
     assert (corpus / "a.jpg").read_text() == "an original" and not list(corpus.glob("stranger*"))
 
