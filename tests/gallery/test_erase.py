@@ -16,6 +16,7 @@ from oneshot_dist.store.model import Model
 from oneshot_dist.store.results import Results
 from oneshot_dist.store.shards import Shards, slice_crops
 from oneshot_dist.store.tables import read_table
+from oneshot_dist.store.tombstones import Tombstones
 from oneshot_dist.train import job
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import labelled_shards, name_of
@@ -176,7 +177,9 @@ def test_an_erase_killed_at_any_step_loses_nothing_and_is_completed(lived, model
         was_cut = killed_at(step, lambda: FaceModel(model).erase(NAMES[2]), monkeypatch)
         for version in Model.versions(opened.root):
             assert all(chunk.read(opened.root) for chunk in version.manifest.chunks) and version.people()
-        if was_cut and step:
+        if not (model / "tombstones").exists():  # It was killed while it took its turn.
+            assert FaceModel(model).version == opened.version
+        elif not Tombstones.read(opened.root).all[0].finished:
             with pytest.raises(OneShotError, match="an erase has not finished"):
                 FaceModel(model).rollback(1)
         FaceModel(model).erase(NAMES[2])
