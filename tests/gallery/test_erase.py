@@ -69,9 +69,8 @@ def traces_of(root, ids):
 def lived(model, tmp_path):
     """A model in which they were trained, added again under an alias, merged and renamed."""
     opened = FaceModel(model)
-    alias = opened.add(save_pattern(tmp_path / "one.png", PERSON, 20), name=NAMES[1], source="their site")[
-        "person_id"
-    ]
+    photo = save_pattern(tmp_path / "one.png", PERSON, 20)
+    alias = opened.add(photo, name=NAMES[1], source="their site", different_person=True)["person_id"]
     opened.add(save_pattern(tmp_path / "two.png", 200, 0), name="Bystander")
     ids = [opened.merge(alias, NAMES[0])["person_id"], alias]
     opened.rename(NAMES[0], NAMES[2])
@@ -304,7 +303,7 @@ def test_someone_whose_label_differs_only_in_case_is_spared(model, tmp_path):
 
 def test_a_namesake_whom_a_rollback_dropped_goes_with_them(model, tmp_path):
     opened = FaceModel(model)
-    opened.add(save_pattern(tmp_path / "one.png", PERSON, 20), name=NAMES[0].upper(), new=True)
+    opened.add(save_pattern(tmp_path / "one.png", 200, 0), name=NAMES[0].upper(), new=True)
     opened.rollback(1)
     assert len(opened.erase(NAMES[0])["ids"]) == 2
     assert not found_in([model], [NAMES[0].encode(), NAMES[0].upper().encode()])
