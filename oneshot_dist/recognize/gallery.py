@@ -102,7 +102,9 @@ class _LoadedChunk:
 
     def match(self, features: Tensor) -> Matches:
         directions = normalize(features)
-        lengths = self._scoring.feature_length or features.norm(dim=1)
+        lengths = features.norm(dim=1)
+        if self._scoring.feature_length:
+            lengths = torch.full_like(lengths, self._scoring.feature_length)
         logits = torch.addmm(self._offsets, directions, self._weights.T, beta=-self._scoring.weight_norm)
         best, rows = logits.max(1)
         picks = {
@@ -112,7 +114,7 @@ class _LoadedChunk:
         matches = {}
         if self._photos is not None:
             picks["knn"] = self._nearest_photo(directions, self._photos)
-            others = logits.mul_(torch.as_tensor(lengths).view(-1, 1)).scatter_(1, rows[:, None], -torch.inf)
+            others = logits.mul_(lengths[:, None]).scatter_(1, rows[:, None], -torch.inf)
             matches["rivals"] = others.logsumexp(1)
         for name, (merits, rows) in picks.items():
             scores = (directions * self._centres[rows]).sum(1) - self._offsets[rows]
