@@ -11,6 +11,13 @@ class WorkerLostError(OneShotError):
     """A worker process or its machine died, through no known fault of the input."""
 
 
+class WorkerBugError(OneShotError):
+    """A worker raised an exception that nobody foresaw. The message holds the worker's traceback."""
+
+    def __init__(self, traceback: str) -> None:
+        super().__init__(f"a worker met a bug in oneshot-dist; please report this:\n{traceback}")
+
+
 class OutageError(OneShotError):
     """The store or the network stayed down for as long as we wait."""
 

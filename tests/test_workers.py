@@ -8,11 +8,11 @@ from functools import partial
 import pyarrow as pa
 import pytest
 
-from oneshot_dist.errors import OneShotError
+from oneshot_dist.errors import OneShotError, WorkerBugError
 from oneshot_dist.runtime import cluster_resources
 from oneshot_dist.workers import Seat, Stage, each_row, pool
 from oneshot_dist.workers.lanes import ChildLane
-from oneshot_dist.workers.pool import Crashed, Pool
+from oneshot_dist.workers.pool import Crashed, Pool, map_rows
 
 FAULTS = {"odd": ZeroDivisionError, "huge": MemoryError, "offline": partial(OSError, errno.ESTALE)}
 
@@ -43,6 +43,21 @@ def test_input_that_always_fails_is_set_apart_but_a_lasting_outage_stops_the_run
     assert outcomes(has, "a", "huge") == [("a", "done"), ("huge", "crashed")]
     with pytest.raises(OneShotError, match=r"offline\. It did not pass"):
         outcomes(has, "a", "offline")
+
+
+def broken(seat):
+    raise KeyError("no such layer")
+
+
+def test_a_bug_is_reported_with_its_traceback_and_not_as_lack_of_memory(monkeypatch):
+    monkeypatch.setattr(pool, "_DEATHS_TO_STOP", 3)
+    work = pa.table({"word": ["odd"]})
+    with pytest.raises(WorkerBugError, match=r"(?s)in work\n.*ZeroDivisionError: odd"):
+        list(map_rows([Stage(f"{__name__}:fussy", ())], work, "cpu"))
+    with pytest.raises(WorkerBugError, match="ZeroDivisionError: odd"):
+        outcomes(None, "odd", "odd", "odd")
+    with pytest.raises(WorkerBugError, match="KeyError: 'no such layer'"):
+        list(Pool([Stage(f"{__name__}:broken", ())], None).map([work], each_row))
 
 
 def test_ctrl_c_spares_a_child_that_is_still_starting(request):

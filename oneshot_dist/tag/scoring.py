@@ -7,6 +7,7 @@ from itertools import chain, takewhile
 
 import pyarrow as pa
 
+from oneshot_dist.errors import WorkerBugError
 from oneshot_dist.progress import Bars, notice
 from oneshot_dist.recognize.sight import Sight
 from oneshot_dist.recognize.stages import Scorers
@@ -57,13 +58,16 @@ def _through_workers(
     size = _BATCH_FILES["cuda" if has and has.gpus else "cpu"]
     batches = (batch for table in tables for batch in in_batches(table, size))
     with closing(pool.map(batches, lambda batch: list(in_batches(batch, 1)))) as outcomes:
-        yield from (_crashed(each.work, sight) if isinstance(each, Crashed) else each for each in outcomes)
+        yield from (_crashed(each, sight) if isinstance(each, Crashed) else each for each in outcomes)
 
 
-def _crashed(work: pa.Table, sight: Sight) -> pa.Table:
-    notice(f"warning: {work['path'][0]} keeps crashing its worker, and is recorded as crashed")
-    file = work[:1].to_pylist()[0]
-    why = {"status": "crashed", "detail": "it made its worker fail, more than once", "detector": sight.name}
+def _crashed(crashed: Crashed, sight: Sight) -> pa.Table:
+    file, detail = crashed.work[:1].to_pylist()[0], "it made its worker fail, more than once"
+    notice(f"warning: {file['path']} keeps crashing its worker, and is recorded as crashed")
+    if crashed.bug:
+        notice(str(WorkerBugError(crashed.bug.traceback)))
+        detail = f"it met a bug in oneshot-dist: {crashed.bug.traceback.splitlines()[-1]}"
+    why = {"status": "crashed", "detail": detail, "detector": sight.name}
     return pa.Table.from_pylist(
         [{name: file.get(name, True) for name in ("path", "size", "stamp", "known")} | why]
     )

@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 import signal
+import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import resource_tracker
@@ -29,12 +30,18 @@ class Fault(NamedTuple):
     wants_less: bool
 
 
+class Bug(NamedTuple):
+    """An exception that nobody foresaw. One odd file can cause it, so it does not stop the run at once."""
+
+    traceback: str
+
+
 class LaneDiedError(Exception):
-    """An unforeseen exception counts too: one odd file must not stop every run."""
+    """A worker's process ended without an answer."""
 
 
 # What a user can act on is returned, since Ray would wrap it beyond recognition. None only builds the stages.
-Outcome: TypeAlias = pa.Table | Exception | Fault | None
+Outcome: TypeAlias = pa.Table | Exception | Fault | Bug | None
 
 
 class RayLane:
@@ -130,4 +137,4 @@ class _Seated:
                 return Fault(str(error) or type(error).__name__, out_of_memory)
             if isinstance(error, OneShotError | OSError):
                 return error
-            raise
+            return Bug(traceback.format_exc())

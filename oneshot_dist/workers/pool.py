@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from oneshot_dist.errors import OutageError, WorkerLostError
+from oneshot_dist.errors import OutageError, WorkerBugError, WorkerLostError
 from oneshot_dist.progress import notice
 from oneshot_dist.runtime import Resources, cluster_resources, local_cores, whole_or_fraction
 from oneshot_dist.workers import Seat, Stage, each_row
-from oneshot_dist.workers.lanes import ChildLane, Fault, LaneDiedError, RayLane
+from oneshot_dist.workers.lanes import Bug, ChildLane, Fault, LaneDiedError, RayLane
 
 PAUSES = (1, 2, 4, 8, 15, 30)  # seconds between tries
 _QUEUED = 2  # batches in a lane, so that it never waits for the driver
@@ -23,7 +23,10 @@ _DEATHS_TO_STOP = 8  # in a row, with nothing finished
 
 
 class Crashed(NamedTuple):
+    """Work that fails every time it is tried alone."""
+
     work: pa.Table
+    bug: Bug | None = None  # None if it killed the process or ran it out of memory
 
 
 class _Task(NamedTuple):
@@ -113,7 +116,11 @@ class Pool:
             return
         if isinstance(outcome, Exception):
             raise outcome
-        if ref == lane.starting:
+        if isinstance(outcome, Bug):
+            if ref == lane.starting:
+                raise WorkerBugError(outcome.traceback)
+            yield from self._bury(lane, outcome)  # the exception may have left the worker or its GPU unusable
+        elif ref == lane.starting:
             lane.starting = None  # after a passing fault, the first batch builds it
         elif isinstance(outcome, Fault):
             yield from self._retry(lane.tasks.pop(ref), outcome)
@@ -134,18 +141,21 @@ class Pool:
         parts = self._split(task.work) if fault.wants_less else [task.work]
         self._again.extend(again._replace(work=part) for part in parts)
 
-    def _bury(self, lane: _Lane) -> Iterator[Crashed]:
+    def _bury(self, lane: _Lane, bug: Bug | None = None) -> Iterator[Crashed]:
         self._close(lane)
         self._deaths += 1
-        notice("A worker died; another takes its work, a piece at a time.")
+        what = f"met a bug ({bug.traceback.splitlines()[-1]})" if bug else "died"
+        notice(f"A worker {what}; another takes its work, a piece at a time.")
         for task in lane.tasks.values():
             if not task.alone:
                 self._again.extend(_Task(part, alone=True) for part in self._split(task.work))
             elif task.deaths + 1 < _DEATHS_TO_BLAME:
                 self._again.append(task._replace(deaths=task.deaths + 1))
             else:
-                yield Crashed(task.work)
+                yield Crashed(task.work, bug)
         if self._deaths >= _DEATHS_TO_STOP:
+            if bug:
+                raise WorkerBugError(bug.traceback)
             raise WorkerLostError(
                 "workers keep dying, perhaps for lack of memory; run the command again to resume"
             )
@@ -165,6 +175,8 @@ def map_rows(stages: list[Stage], work: pa.Table, device: str) -> Iterator[pa.Ta
         return
     for done in Pool(stages, cluster_resources(device)).map(each_row(work), each_row):
         if isinstance(done, Crashed):
+            if done.bug:
+                raise WorkerBugError(done.bug.traceback)
             raise WorkerLostError(
                 "the same piece of work keeps killing its worker, perhaps for lack of memory"
             )
