@@ -16,6 +16,7 @@ MAX_FILE_BYTES = 1 << 30
 # Naming the formats keeps Pillow from handing an archive's files to Ghostscript and the like.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "HEIF", "JPEG2000")
 _JPEG_START = b"\xff\xd8\xff"
+_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _STRIP_PIXELS = 1 << 17
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -61,12 +62,17 @@ def decode_with_orientation(data: bytes) -> tuple[np.ndarray, int]:
 
 
 def plain_jpeg(data: bytes) -> tuple[int, int | None]:
-    """From the header: the pixels, and the orientation if it is a whole RGB JPEG, which any decoder takes."""
+    """From the header: the pixels, and the orientation if it is a whole RGB or grey JPEG."""
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            pixels, is_whole = image.width * image.height, data.endswith(b"\xff\xd9")
+            # A cut file has no end marker after its last scan. Some cameras add bytes after that marker.
+            is_whole = data.endswith(_JPEG_END) or data.rfind(_JPEG_END) > data.rfind(_JPEG_SCAN)
+            pixels = image.width * image.height
             is_plain = (
-                image.format in ("JPEG", "MPO") and image.mode == "RGB" and is_whole and pixels <= MAX_PIXELS
+                image.format in ("JPEG", "MPO")
+                and image.mode in ("RGB", "L")
+                and is_whole
+                and pixels <= MAX_PIXELS
             )
             return pixels, _orientation(image) if is_plain else None
     except Exception:  # decoding it will give the reason

@@ -109,5 +109,7 @@ def test_every_triton_kernel_builds_for_an_a100_and_an_h100(capability, shared_m
             command, env=os.environ | {"TRITON_INTERPRET": "0"}, text=True
         ).splitlines()
     ]
-    assert {name for name, *_ in built} == {"_reduce_kernel", "_second_pass_kernel", "_kernel"}
+    assert {name for name, *_ in built} == {
+        f"_{name}kernel" for name in ("reduce_", "second_pass_", "", "warp_", "stem_", "separable_")
+    }
     assert all(int(shared) <= shared_memory and int(size) > 0 for _, shared, size in built)

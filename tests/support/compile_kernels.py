@@ -2,11 +2,12 @@
 
 import sys
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from oneshot_dist.nn import softmax_triton
+from oneshot_dist.nn import softmax_triton, warp, yunet_triton
 from oneshot_dist.nn.head import HeadSettings, ShardedHead
 from oneshot_dist.nn.losses import Margin
 from oneshot_dist.nn.ranks import Ranks
@@ -45,3 +46,7 @@ for euclidean in (False, True):
         9,
         euclidean,
     )
+warp.warp_fused([warp.Warp(torch.zeros(3, 8, 8, dtype=torch.uint8), np.eye(2, 3), 1)], 8, 8)
+yunet_triton.Stem(torch.zeros(16, 3, 3, 3), torch.zeros(16)).fused(torch.zeros(1, 8, 8, 3, dtype=torch.uint8))
+pointwise, depthwise = ((torch.zeros(64, *shape), torch.zeros(64)) for shape in ((32, 1, 1), (1, 3, 3)))
+yunet_triton.SeparableUnit(pointwise, depthwise, relu=True, pool=True).fused(torch.zeros(1, 8, 8, 32).half())

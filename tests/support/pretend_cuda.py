@@ -118,12 +118,18 @@ def install():
     """Gives this process the device for good, in all its threads."""
     import torchcodec.decoders
 
-    from oneshot_dist.ntuple import distance_triton
+    from oneshot_dist.nn import warp, yunet_triton
+    from oneshot_dist.ntuple import distance_numba, distance_triton
 
     torch.cuda.is_available = torch.cuda.is_bf16_supported = lambda *_, **__: True
     decode_jpeg = torchcodec.decoders.decode_jpeg
     torchcodec.decoders.decode_jpeg = as_a_kernel(lambda files, device, **given: decode_jpeg(files, **given))
-    distance_triton.tuple_distances = as_a_kernel(distance_triton.tuple_distances)
+    # Triton's interpreter is too slow for whole commands. Other tests hold the kernels to these twins.
+    distance_triton.pack = as_a_kernel(distance_numba.pack)
+    distance_triton.tuple_distances = as_a_kernel(distance_numba.tuple_distances)
+    warp.warp_fused = as_a_kernel(warp.warp_plain)
+    for layer in (yunet_triton.Stem, yunet_triton.SeparableUnit):
+        layer.fused = as_a_kernel(layer.plain)
 
     run_thread = threading.Thread.run
 

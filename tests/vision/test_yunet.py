@@ -10,15 +10,17 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.vision.detect import OUTPUTS, STRIDES, YuNet
+from oneshot_dist.vision.detect import STRIDES, YuNet, padded_size, read_network
 from oneshot_dist.vision.onnx_model import open_session
 from oneshot_dist.vision.yunet.network import Network
+
+OUTPUTS = [f"{kind}_{stride}" for stride in STRIDES for kind in ("cls", "obj", "bbox", "kps")]
 
 
 @pytest.fixture(scope="module")
 def both(yunet):
     model = onnx.load(yunet)
-    ours = Network(model, STRIDES)
+    ours = Network(read_network(yunet.read_bytes(), "yunet"))
     for value in (*model.graph.input, *model.graph.output):  # the file fixes 640 x 640
         value.type.tensor_type.ClearField("shape")
     del model.graph.value_info[:]
@@ -33,7 +35,7 @@ def test_every_cell_is_onnx_runtimes_at_any_size(both, height, width):
     photo = np.random.default_rng(height).integers(256, size=(height, width, 3), dtype=np.uint8)
     padded = np.pad(photo[..., ::-1], ((0, -height % 32), (0, -width % 32), (0, 0)))
     expected = theirs.run(OUTPUTS, {"input": padded.transpose(2, 0, 1)[None].astype(np.float32)})
-    for at, grid in enumerate(ours(photo)):
+    for at, grid in enumerate(ours(photo, *padded_size(height, width))):
         cells = grid.reshape(-1, 16).astype(float)
         cells[:, :2] = 1 / (1 + np.exp(-cells[:, :2]))
         np.testing.assert_allclose(cells, np.concatenate(expected[4 * at : 4 * at + 4], 2)[0], atol=2e-4)

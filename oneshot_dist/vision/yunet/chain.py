@@ -23,22 +23,37 @@ class Chain:
     """Safe to call from several threads."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
-        self._layers, self._numbers = layers, _aligned_zeros(sum(each.numbers.size for each in layers))
-        np.concatenate([each.numbers.ravel() for each in layers], out=self._numbers)
+        numbers = [_in_order_of_use(layer) for layer in layers]
+        self._layers = list(zip(layers, map(len, numbers), strict=True))
+        self._numbers = np.concatenate(numbers, out=_aligned_zeros(sum(map(len, numbers))))
 
     def __call__(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
         """[height, blocks, width, LANES] in and out. A stem takes one block of 3, filled out with zeros."""
         plan, numbers, rows, (_, blocks, _, lanes) = [], 0, 0, image.shape
-        for layer in self._layers:
+        for layer, size in self._layers:
             pitch = (1 + width + _SLACK) * LANES
             plan.append((layer.kind, numbers, height, blocks, width, rows, pitch))
-            numbers, rows = numbers + layer.numbers.size, rows + (_KEPT + 1) * blocks * pitch
-            height, blocks, width = height // STRIDES[layer.kind], layer.blocks, width // STRIDES[layer.kind]
+            numbers, rows = numbers + size, rows + (_KEPT + 1) * blocks * pitch
+            height, blocks, width = (
+                height // STRIDES[layer.kind],
+                layer.channels // LANES,
+                width // STRIDES[layer.kind],
+            )
         plan.append((0, 0, height, blocks, width, rows, pitch := (1 + width + _SLACK) * LANES))
         kept = _aligned_zeros(rows + _KEPT * blocks * pitch)
         made = np.empty((height, blocks, width * LANES), np.float32)
         _run(image.reshape(*image.shape[:2], -1), lanes, np.array(plan, _STEP), self._numbers, kept, made)
         return made.reshape(height, blocks, width, LANES)
+
+
+def _in_order_of_use(layer: Layer) -> np.ndarray:
+    """For each block of LANES channels, lays out the least output, the bias, and then the weights."""
+    if layer.kind == POOL:
+        return layer.weights
+    floor = np.full_like(layer.bias, 0 if layer.relu else -np.inf)
+    weights = layer.weights.transpose(0, 2, 3, 1).reshape(layer.channels, -1)
+    by_channel = np.column_stack([floor, layer.bias, weights])
+    return by_channel.reshape(layer.channels // LANES, LANES, -1).swapaxes(1, 2).ravel()
 
 
 @_compiled

@@ -1,34 +1,51 @@
-"""The four kinds of layer in YuNet, with their weights laid out for the kernels."""
+"""The four kinds of layer in YuNet, and the steps that its graph makes of them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-LANES = 16  # channels that are worked on at once, and lie together as a block
 COLOURS = 3
+LANES = 16  # every layer has a multiple of this many channels, which the kernels work on at once
 STEM, POINTWISE, DEPTHWISE, POOL = range(4)
 WINDOWS, STRIDES = (3, 1, 3, 2), (2, 1, 1, 2)  # by kind; a window of 3 is padded with zeros
 
 
 class Layer(NamedTuple):
     kind: int
-    blocks: int  # of its output
-    numbers: np.ndarray  # [blocks, n, LANES]: the least output, the bias, then weights in the order of use
+    channels: int  # of its output
+    weights: np.ndarray  # [outputs, inputs, window, window]; a stem's take RGB, and a pool has none
+    bias: np.ndarray
+    relu: bool
 
 
 def convolution(kind: int, weights: np.ndarray, bias: np.ndarray, relu: bool) -> Layer:
-    """`weights` are [outputs, inputs, window, window]."""
-    floor = np.full_like(bias, 0 if relu else -np.inf)
-    numbers = np.column_stack([floor, bias, weights.transpose(0, 2, 3, 1).reshape(len(bias), -1)])
-    blocks = _blocks(len(bias))
-    return Layer(kind, blocks, numbers.reshape(blocks, LANES, -1).swapaxes(1, 2))
+    if len(bias) % LANES:
+        raise ValueError(f"a layer has {len(bias)} channels")
+    return Layer(kind, len(bias), weights, bias, relu)
 
 
 def pool(channels: int) -> Layer:
-    return Layer(POOL, _blocks(channels), np.zeros(0, np.float32))
+    return Layer(POOL, channels, np.zeros(0, np.float32), np.zeros(0, np.float32), relu=False)
 
 
-def _blocks(channels: int) -> int:
-    if channels % LANES:
-        raise ValueError(f"a layer has {channels} channels")
-    return channels // LANES
+class ChainStep(NamedTuple):
+    """Layers that run one after another on the map called `source`."""
+
+    source: str
+    stride: int  # of that map, in the photo's pixels
+    layers: list[Layer]
+
+
+class MergeStep(NamedTuple):
+    """The sum of a map and of one with half its sides, enlarged."""
+
+    fine: str
+    coarse: str
+
+
+class Plan(NamedTuple):
+    """The whole network. Each step makes the map of its name, from the photo or from earlier steps."""
+
+    photo: str
+    steps: dict[str, ChainStep | MergeStep]
+    heads: list[str]  # one map for each stride
