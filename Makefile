@@ -28,5 +28,5 @@ acceptance: install
 
 # Every test that uses a GPU, then every benchmark. PORTRAITS holds a folder of photos for each person.
 gpu: install
-	$(BIN)/pytest tests/nn tests/ntuple tests/recognize tests/train/test_gpu.py tests/tag/test_real_files.py
+	$(BIN)/pytest tests/nn tests/ntuple tests/recognize tests/train/test_gpu.py tests/test_on_a_gpu.py tests/tag/test_real_files.py
 	$(BIN)/oneshot bench all $(or $(PORTRAITS),$(ONESHOT_TEST_ASSETS)/data/lfw/photos) --device cuda $(BENCH_OPTIONS)

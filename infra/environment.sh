@@ -59,7 +59,8 @@ install_libraries() {
   local uv wanted=(--constraint constraints.txt --editable ".[dev]")
   # uv is much faster than pip, but it would pass over a mirror that is named in pip's configuration.
   if [[ $(.venv/bin/python -m pip config list) != *.index-url=* ]] && uv=$(find_uv .venv/bin/python); then
-    "$uv" pip install --python .venv/bin/python "${wanted[@]}"
+    # Unlike pip, uv compiles nothing unless asked, and importing PyTorch from source takes many seconds.
+    "$uv" pip install --compile-bytecode --python .venv/bin/python "${wanted[@]}"
   else
     .venv/bin/python -m pip install "${wanted[@]}"
   fi

@@ -23,6 +23,7 @@ from oneshot_dist.train.monitor import monitored
 from oneshot_dist.train.phase_one import margin_of
 from oneshot_dist.train.plan import TrainedBackbone
 from oneshot_dist.train.planning import Inputs, make_plan
+from oneshot_dist.train.recorded import network_shape
 
 
 def compare(
@@ -61,7 +62,7 @@ def peer_step(spec: TrainSpec, people: int, size: int, device: torch.device) -> 
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")
     on_gpu, settings = device.type == "cuda", spec.phase_one
-    network = build_network(spec.network, size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = build_network(network_shape(spec.network), size).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     margin = margin_of(settings.model_copy(update={"margin": "arcface"}))
     assert isinstance(margin, Margin)
     head = PartialFc(torch.empty(people, network.dims, device=device).normal_(std=0.01), margin)

@@ -11,6 +11,7 @@ from oneshot_dist.storage import at_once
 from oneshot_dist.storage.s3_requests import patiently
 
 _READ_AHEAD = 8 << 20
+_SMALL_READ = 8 << 10  # Python's own default is 128 KiB, which is too much for a read of one record
 _ONE_REQUEST = 64 << 20  # a longer object goes up in parts
 
 
@@ -48,7 +49,7 @@ def read_range(url: str, start: int, size: int, **options: str) -> bytes:
 
 
 def reading(url: str, read_ahead: bool) -> IO[bytes]:
-    return io.BufferedReader(_Reader(url), _READ_AHEAD if read_ahead else io.DEFAULT_BUFFER_SIZE)
+    return io.BufferedReader(_Reader(url), _READ_AHEAD if read_ahead else _SMALL_READ)
 
 
 @contextmanager
