@@ -142,8 +142,8 @@ def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFe
     trained_as = {}
     for number, person_id, trained in _trained_crops(model, requests, crops, features):
         trained_as[number] = person_id
-        for jpeg in trained:
-            owners[hash(jpeg)].add(person_id)
+        for crop in trained:
+            owners[hash(crop)].add(person_id)
 
     tombstones = Tombstones.read(model.root).of_names(request.details.get("name") for request in requests)
     found: dict[str, Enrolment] = {}
