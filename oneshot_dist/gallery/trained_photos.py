@@ -19,7 +19,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.ntuple.classifier import dequantize, quantize
 from oneshot_dist.recognize.crop_features import CropFeatures
 from oneshot_dist.recognize.revision import PersonFeatures, stored_people
-from oneshot_dist.storage import Location, at_once
+from oneshot_dist.storage import at_once
 from oneshot_dist.store.model import Model
 from oneshot_dist.store.shards import Shard, Shards
 
@@ -84,7 +84,7 @@ def _in_shards(model: Model, candidates: list[Candidates]) -> dict[int, set[byte
     """Returns the stored crops of each class that are as long as a candidate, if the shards are there."""
     found: dict[int, set[bytes]] = defaultdict(set)
     with suppress(OneShotError, OSError):
-        shards = Shards.open(Location(model.manifest.shards))
+        shards = Shards.open(model.training_shards().location)
         if shards.manifest.fingerprint != model.manifest.shards_fingerprint:
             return {}
         names = pa.array([model.person(entry.row)["labels"][0] for entry in candidates], pa.string())
