@@ -30,7 +30,7 @@ class Bars:
         )
         self._logged = time.monotonic()
 
-    def __enter__(self) -> "Bars":
+    def __enter__(self) -> Bars:
         self._progress.start()
         return self
 

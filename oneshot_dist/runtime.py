@@ -13,12 +13,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from oneshot_dist.errors import OneShotError, WorkerLostError
 from oneshot_dist.progress import notice
-
-T = TypeVar("T")
 
 # Ray reads these when it is imported.
 _STAY_LOCAL = {
@@ -147,7 +145,7 @@ def _wait_for(bundles: list[dict[str, int]]) -> None:
         raise OneShotError(f"the cluster did not come to have {what}; does it autoscale that far?")
 
 
-def on_every_node(function: Callable[[], T]) -> list[tuple[str, T]]:
+def on_every_node[T](function: Callable[[], T]) -> list[tuple[str, T]]:
     """Each node's host name, and what the function returns there.
 
     Ray lists a lost node as alive for a while, so this waits until each has answered or is struck off.

@@ -36,7 +36,7 @@ def out_option(what: str) -> Any:
     return typer.Option(metavar="PATH", help=f"Where {what}: a local path or an s3:// URL.")
 
 
-def location(text: str) -> "Location":
+def location(text: str) -> Location:
     from oneshot_dist.storage import Location
 
     return Location.of(text)

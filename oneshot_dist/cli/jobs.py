@@ -58,7 +58,7 @@ def stop(job: Job, address: Address = _FORWARDED, as_json: AsJson = False) -> No
     answer(lambda: _cluster(address).stop(job), as_json)
 
 
-def _cluster(address: str) -> "Cluster":
+def _cluster(address: str) -> Cluster:
     from oneshot_dist.jobs.cluster import Cluster
 
     return Cluster(address)

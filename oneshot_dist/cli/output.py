@@ -67,7 +67,7 @@ def show_rows(rows: list[Summary], columns: list[str]) -> None:
     cells = [columns, *(["-" if row[name] is None else str(row[name]) for name in columns] for row in rows)]
     widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
     for line in cells if rows else ():
-        print(_plain("  ".join(map(str.ljust, line, widths)).rstrip()))
+        print(_plain("  ".join(map(str.ljust, line, widths, strict=False)).rstrip()))
 
 
 def show_markdown(header: list[str], rows: list[list[str]]) -> None:

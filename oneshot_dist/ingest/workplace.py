@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,6 @@ from oneshot_dist.workers.pool import map_rows
 SHARD_PHOTOS = range(64, 4097)
 SPILLS = "spills"
 _PLAN = "plan.json"
-
-R = TypeVar("R", bound=Record)
 
 
 class Plan(Record):
@@ -71,11 +69,11 @@ class Workplace:
             raise
         except OutageError:
             raise
-        except (OneShotError, OSError):
+        except OneShotError, OSError:
             if not (self.root / MANIFEST).is_file():  # or the same command finished first, and tidied up
                 raise
 
-    def run_tasks(
+    def run_tasks[R: Record](
         self, title: str, worker: str, arguments: tuple[Any, ...], tasks: pa.Table, folder: str, kind: type[R]
     ) -> list[R]:
         """Runs the rows of `tasks` that have no record in `folder` yet, and returns all the records."""

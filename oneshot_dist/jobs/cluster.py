@@ -135,7 +135,7 @@ class Cluster:
             )
         try:
             theirs = reply.json()["ray_version"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise OneShotError(f"{self.address}: answers, but is not a Ray dashboard") from None
         if theirs.split(".")[:2] != version("ray").split(".")[:2]:
             raise OneShotError(

@@ -1,13 +1,10 @@
 """The collectives that a class-sharded head needs. With one rank each is free."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,7 +15,7 @@ class Ranks:
     size: int = 1
 
     @classmethod
-    def current(cls) -> "Ranks":
+    def current(cls) -> Ranks:
         return cls(dist.get_rank(), dist.get_world_size())
 
     def bounds(self, count: int) -> list[int]:
@@ -57,7 +54,7 @@ class Ranks:
         parts = self.gather(padded).chunk(self.size)
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
-    def gather_lists(self, items: list[T]) -> list[T]:
+    def gather_lists[T](self, items: list[T]) -> list[T]:
         """Every rank's items, in rank order."""
         if self.size == 1:
             return items

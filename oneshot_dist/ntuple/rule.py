@@ -14,7 +14,7 @@ class Rule(NamedTuple):
     best_first: bool = False
 
     @classmethod
-    def of(cls, settings: Any) -> "Rule":
+    def of(cls, settings: Any) -> Rule:
         """From any object with these attributes."""
         return cls(*(getattr(settings, name) for name in cls._fields))
 

@@ -49,7 +49,7 @@ class Embedder:
         self._embed, self._source, self._device = embed, source, device
 
     @classmethod
-    def stored(cls, root: Location, stored: OnnxFile | Backbone, seat: Seat) -> "Embedder":
+    def stored(cls, root: Location, stored: OnnxFile | Backbone, seat: Seat) -> Embedder:
         torch.set_num_threads(seat.threads)
         source = (root / stored.file.path).url
         if isinstance(stored, Backbone):
@@ -58,7 +58,7 @@ class Embedder:
         return cls.of_onnx(onnx, stored.crop_size, source, seat.device)
 
     @classmethod
-    def of_onnx(cls, onnx: OnnxEmbedder, size: int, source: str, device: str) -> "Embedder":
+    def of_onnx(cls, onnx: OnnxEmbedder, size: int, source: str, device: str) -> Embedder:
         return cls(
             _translated(onnx, size, source, device)
             or (lambda crops: torch.from_numpy(onnx(crops.cpu().numpy()))),
@@ -67,7 +67,7 @@ class Embedder:
         )
 
     @classmethod
-    def of_network(cls, network: nn.Module, source: str, device: str) -> "Embedder":
+    def of_network(cls, network: nn.Module, source: str, device: str) -> Embedder:
         return cls(partial(_in_batches, _inference(network, device)), source, device)
 
     def __call__(self, crops: np.ndarray | Tensor) -> Tensor:

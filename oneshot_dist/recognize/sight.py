@@ -19,7 +19,7 @@ class Sight(NamedTuple):
     largest_crop: int | None
 
     @classmethod
-    def choose(cls, choice: str | None, model: Model) -> "Sight":
+    def choose(cls, choice: str | None, model: Model) -> Sight:
         detector = read_detector(choice) if choice else model.read_detector()
         if detector:
             return cls(detector, sha256(detector)[:16], None)

@@ -19,7 +19,7 @@ class Scorers(NamedTuple):
     every_classifier: bool = False
     keeps_features: bool = False
 
-    def spread(self, shares: int | None, device: str) -> "Scorers":
+    def spread(self, shares: int | None, device: str) -> Scorers:
         """Over that many workers, or else as many as are needed."""
         return self._replace(shares=min(shares or _scorers_needed(self, device), self.model.classes))
 

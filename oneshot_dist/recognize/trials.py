@@ -26,9 +26,7 @@ class Trials:
         self._moments = faces.new_zeros(3, dtype=torch.float64)  # count, sum, sum of squares
 
     @classmethod
-    def from_gallery(
-        cls, own: ClassFeatures, classes: Tensor, ranks: Ranks, device: torch.device
-    ) -> "Trials":
+    def from_gallery(cls, own: ClassFeatures, classes: Tensor, ranks: Ranks, device: torch.device) -> Trials:
         """Some photos of each of `classes`, from whichever rank holds them, and any of strangers."""
         rows, strangers = own.held(classes), own.strangers[: _STRANGERS // ranks.size]
         faces, counts = own.some_photos(rows, _PHOTOS_EACH)

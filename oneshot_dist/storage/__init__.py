@@ -7,12 +7,10 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 from oneshot_dist.errors import OneShotError
 
-T = TypeVar("T")
-R = TypeVar("R")
 REQUESTS_AT_ONCE = 32
 
 
@@ -29,7 +27,7 @@ class Location:
     url: str
 
     @classmethod
-    def of(cls, text: str | os.PathLike[str]) -> "Location":
+    def of(cls, text: str | os.PathLike[str]) -> Location:
         text = os.fspath(text)
         if text.startswith("s3://"):
             return cls(text.rstrip("/"))
@@ -39,7 +37,7 @@ class Location:
             raise OneShotError(f"{text}: only local paths and s3:// URLs are supported")
         return cls(os.path.abspath(os.path.expanduser(text)))
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(f"{self.url.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
@@ -54,7 +52,7 @@ class Location:
         return self.url.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return Location(self.url.rpartition("/")[0] or "/")
 
     @property
@@ -62,7 +60,7 @@ class Location:
         """Both have the same functions. S3's client takes a while to import."""
         return import_module(f"{__name__}.{'local' if self.is_local else 's3'}")
 
-    def is_within(self, folder: "Location") -> bool:
+    def is_within(self, folder: Location) -> bool:
         return f"{self.url}/".startswith(f"{folder.url.rstrip('/')}/")
 
     def is_file(self) -> bool:
@@ -103,7 +101,7 @@ class Location:
     def delete_folder(self) -> None:
         self._store.delete_folder(self.url)
 
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         """None, if there is no such folder."""
         return [self / name for name in self._store.names_in(self.url)]
 
@@ -117,7 +115,7 @@ class Location:
         return map(FileEntry._make, found)
 
 
-def at_once(request: Callable[[T], R], items: Iterable[T], most: int = REQUESTS_AT_ONCE) -> list[R]:
+def at_once[T, R](request: Callable[[T], R], items: Iterable[T], most: int = REQUESTS_AT_ONCE) -> list[R]:
     """For work that mostly waits for storage."""
     with ThreadPoolExecutor(most) as pool:
         return list(pool.map(request, items))

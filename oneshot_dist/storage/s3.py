@@ -36,7 +36,7 @@ def is_folder(url: str) -> bool:
 def size_and_stamp(url: str) -> tuple[int, str]:
     try:
         return _size_and_stamp(url)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         return 0, ""
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import boto3
 from botocore import exceptions, parsers
@@ -17,7 +17,6 @@ from oneshot_dist.errors import OneShotError, OutageError
 from oneshot_dist.progress import notice
 from oneshot_dist.storage import REQUESTS_AT_ONCE
 
-T = TypeVar("T")
 PATIENCE_SECONDS = 60.0
 SILENCE_SECONDS = 15.0
 _QUIET_TRIES = 2  # a dropped connection or a SlowDown is everyday
@@ -45,7 +44,7 @@ _making_a_client = threading.Lock()
 _gave_up_at = -math.inf
 
 
-def patiently(url: str, request: Callable[[Any], T]) -> T:
+def patiently[T](url: str, request: Callable[[Any], T]) -> T:
     """`request` takes boto3's client, and must do no harm if it is repeated."""
     global _gave_up_at
     began = time.monotonic()

@@ -37,7 +37,7 @@ class Chunk(BaseModel):
     rows: int
 
     @classmethod
-    def write(cls, root: Location, folder: str, first: int, arrays: ClassArrays) -> "Chunk":
+    def write(cls, root: Location, folder: str, first: int, arrays: ClassArrays) -> Chunk:
         files = {
             file: StoredFile.write(
                 root,

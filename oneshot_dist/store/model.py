@@ -90,12 +90,12 @@ class Model:
     manifest: ModelManifest
 
     @classmethod
-    def latest(cls, root: Location) -> "Model | None":
+    def latest(cls, root: Location) -> Model | None:
         version, manifest = CommitLog(root, ModelManifest).latest()
         return cls(root, version, manifest) if manifest else None
 
     @classmethod
-    def open(cls, root: Location, version: int | None = None) -> "Model":
+    def open(cls, root: Location, version: int | None = None) -> Model:
         log = CommitLog(root, ModelManifest)
         if not (numbers := log.numbers()):
             raise OneShotError(f"{root}: no model here; `oneshot train` writes one")
@@ -104,13 +104,13 @@ class Model:
         return cls(root, version or numbers[-1], log.load(version or numbers[-1]))
 
     @classmethod
-    def versions(cls, root: Location) -> Iterator["Model"]:
+    def versions(cls, root: Location) -> Iterator[Model]:
         log = CommitLog(root, ModelManifest)
         numbers = log.numbers()
         return (cls(root, *each) for each in zip(numbers, at_once(log.load, numbers), strict=True))
 
     @classmethod
-    def commit(cls, root: Location, make: Callable[["Model | None"], ModelManifest]) -> "Model":
+    def commit(cls, root: Location, make: Callable[[Model | None], ModelManifest]) -> Model:
         """Waits for any other change to end, and adds the version that `make` gives for the latest."""
         with changing(root) as claim:
             Tombstones.read(root).require_finished()
@@ -118,8 +118,8 @@ class Model:
 
     @classmethod
     def commit_claimed(
-        cls, root: Location, make: Callable[["Model | None"], ModelManifest], claim: Claim
-    ) -> "Model":
+        cls, root: Location, make: Callable[[Model | None], ModelManifest], claim: Claim
+    ) -> Model:
         """Commits for a caller inside `changing`. If a stalled writer gets in, `make` is asked again."""
         while True:
             latest = cls.latest(root)
@@ -133,11 +133,11 @@ class Model:
                 return cls(root, version, manifest)
 
     @classmethod
-    def revise(cls, root: Location, make: Callable[["Model"], ModelManifest]) -> "Model":
+    def revise(cls, root: Location, make: Callable[[Model], ModelManifest]) -> Model:
         cls.open(root)  # so that no claim is written into a folder that holds no model
         return cls.commit(root, lambda latest: make(latest or cls.open(root)))
 
-    def draft(self, change: str, **fields: Any) -> "Model":
+    def draft(self, change: str, **fields: Any) -> Model:
         """With other fields, not yet committed; or itself, if they are as they were."""
         manifest = self.manifest.model_copy(update=fields)
         if manifest == self.manifest:

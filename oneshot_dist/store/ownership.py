@@ -75,7 +75,7 @@ def owning_copy(model: Model, results_root: Location) -> Location | None:
 def other_copy_at(model: Model, place: Location) -> bool:
     try:
         return model.has_copy_at(place)
-    except (OSError, OneShotError):  # The model may have left a bucket that no longer exists.
+    except OSError, OneShotError:  # The model may have left a bucket that no longer exists.
         return False
 
 

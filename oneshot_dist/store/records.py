@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -48,12 +48,12 @@ class StoredFile(BaseModel):
     sha256: str
 
     @classmethod
-    def write(cls, root: Location, path: str, data: bytes) -> "StoredFile":
+    def write(cls, root: Location, path: str, data: bytes) -> StoredFile:
         (root / path).write(data)
         return cls(path=path, sha256=sha256(data))
 
     @classmethod
-    def write_once(cls, root: Location, suffix: str, data: bytes) -> "StoredFile":
+    def write_once(cls, root: Location, suffix: str, data: bytes) -> StoredFile:
         """Named by content, so that versions share it."""
         return cls.write(root, f"files/{sha256(data)}{suffix}", data)
 
@@ -68,10 +68,7 @@ class StoredFile(BaseModel):
         return data
 
 
-R = TypeVar("R", bound=Record)
-
-
-class CommitLog(Generic[R]):
+class CommitLog[R: Record]:
     """The highest number is current. A number is taken only once, so no writer can undo another."""
 
     def __init__(self, root: Location, kind: type[R]) -> None:

@@ -130,12 +130,12 @@ class Results:
         self.root, self.number, self.manifest = root, number, manifest
 
     @classmethod
-    def latest(cls, root: Location) -> "Results":
+    def latest(cls, root: Location) -> Results:
         number, manifest = CommitLog(root, ResultsManifest).latest()
         return cls(root, number, manifest or ResultsManifest())
 
     @classmethod
-    def open(cls, root: Location) -> "Results":
+    def open(cls, root: Location) -> Results:
         if (results := cls.latest(root)).manifest.namings:
             return results
         raise OneShotError(f"{root}: no results here; `oneshot tag` writes them")

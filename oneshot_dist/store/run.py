@@ -23,7 +23,7 @@ _COMMITS_KEPT = 10
 
 
 @contextlib.contextmanager
-def running(root: Location, take_over: bool = False) -> Iterator["Run"]:
+def running(root: Location, take_over: bool = False) -> Iterator[Run]:
     """What has not been committed when the block ends is dropped."""
     holder = this_process()
     if (other := Results.latest(root).manifest.holder) and not take_over:

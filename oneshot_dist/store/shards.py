@@ -64,7 +64,7 @@ class Shards:
     manifest: ShardsManifest
 
     @classmethod
-    def open(cls, root: Location) -> "Shards":
+    def open(cls, root: Location) -> Shards:
         if not (root / MANIFEST).is_file():
             raise OneShotError(f"{root}: no finished shards here; `oneshot ingest` writes them")
         return cls(root, ShardsManifest.load(root / MANIFEST))

@@ -1,7 +1,5 @@
 """Arrow tables as checksummed Parquet files."""
 
-from typing import TypeAlias
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -9,7 +7,7 @@ import pyarrow.parquet as pq
 from oneshot_dist.storage import Location
 from oneshot_dist.store.records import StoredFile
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray
+type Column = pa.Array | pa.ChunkedArray
 
 
 def write_table(root: Location, path: str, table: pa.Table) -> StoredFile:

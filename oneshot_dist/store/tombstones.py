@@ -34,7 +34,7 @@ class Tombstones:
     all: list[Tombstone]
 
     @classmethod
-    def read(cls, root: Location) -> "Tombstones":
+    def read(cls, root: Location) -> Tombstones:
         files = sorted(file.url for file in (root / "tombstones").files() if file.url.endswith(".json"))
         return cls(root, at_once(Tombstone.load, map(Location, files)))
 

@@ -167,7 +167,7 @@ class Uses:
             return not place.is_local
         try:
             return (model_root / f"uses/{self._file_name(place)}").is_file()
-        except (OSError, OneShotError):
+        except OSError, OneShotError:
             return True
 
     def _locate(self, use: Use) -> Place:
@@ -185,7 +185,7 @@ class Uses:
         original = Location(use.model)
         try:
             return self._was_downloaded_from(original) or self._model.has_copy_at(original)
-        except (OSError, OneShotError):  # When in doubt, nothing of the original's is touched.
+        except OSError, OneShotError:  # When in doubt, nothing of the original's is touched.
             return True
 
     def _companion(self, use: Use) -> Location | None:
@@ -232,5 +232,5 @@ def _possible_homes(training: ModelManifest, place: Location) -> list[Location]:
 def _ingested_source(shards_root: Location) -> str | None:
     try:
         return json.loads((shards_root / "plan.json").read())["fingerprint"]
-    except (FileNotFoundError, ValueError, KeyError):  # Shards that `ingest` did not write have no plan.
+    except FileNotFoundError, ValueError, KeyError:  # Shards that `ingest` did not write have no plan.
         return None

@@ -47,7 +47,7 @@ def score(queue: Queue, ledger: Ledger, model: Model, sight: Sight, spec: TagSpe
 
 def _through_workers(
     tables: Iterable[pa.Table], is_small: bool, model: Model, sight: Sight, spec: TagSpec
-) -> Generator[pa.Table | None, None, None]:
+) -> Generator[pa.Table | None]:
     device = "cuda" if spec.gpus else spec.device
     scorers = Scorers(model, keeps_features=bool(spec.keep_embeddings_days))
     stays_here = is_small and scorers.is_small and is_embedded() and device != "cuda" and not spec.scorers

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +11,6 @@ from torch import Tensor
 from oneshot_dist.errors import DivergedError
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.train.plan import Listener, Report
-
-T = TypeVar("T")
 
 _REPORT_SECONDS = 1.0
 
@@ -43,7 +41,7 @@ class Meter:
         self._reports: list[Report] = []
         self._begin_interval()
 
-    def waiting_for(self, batches: Iterable[T]) -> Iterator[T]:
+    def waiting_for[T](self, batches: Iterable[T]) -> Iterator[T]:
         asked = time.perf_counter()
         for batch in batches:
             self._waited += time.perf_counter() - asked

@@ -100,7 +100,7 @@ class _Collector:
         numbers = torch.arange(len(sources)) - (views.cumsum(0) - views)[sources]
         crops = batch.crops.numpy()
         if len(sources) > len(crops):
-            crops = np.stack(list(map(view, crops[sources], numbers.tolist())))
+            crops = np.stack(list(map(view, crops[sources], numbers.tolist(), strict=False)))
         labels = torch.stack([batch.rows[sources], numbers, batch.keys[sources]], 1)
         return embedder(crops).cpu(), labels
 

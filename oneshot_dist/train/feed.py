@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
 def read_batches(
     stream: Stream, hands: list[list[range]], batch_size: int, cores: int, device: torch.device
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     """In order. Close it when leaving early, or Ray Data's threads outlive Ray and abort the process."""
     blocks = (
         _from_ray_data(stream, hands, cores) if cores and hands else (stream.read(hand) for hand in hands)
@@ -59,7 +59,7 @@ def _on_device(pieces: Iterator[pa.RecordBatch], size: int, device: torch.device
             yield batch
 
 
-def _from_ray_data(stream: Stream, hands: list[list[range]], cores: int) -> Generator[pa.Table, None, None]:
+def _from_ray_data(stream: Stream, hands: list[list[range]], cores: int) -> Generator[pa.Table]:
     ensure_ray()  # before anything imports it
     from oneshot_dist.train.source import read_hands
 

@@ -25,7 +25,7 @@ _COPY_SECONDS = 60
 
 
 @contextmanager
-def monitored(root: Location, metrics: MetricsSpec, run: str) -> Iterator["Monitor"]:
+def monitored(root: Location, metrics: MetricsSpec, run: str) -> Iterator[Monitor]:
     with (
         published("train", root, metrics) as registry,
         Bars() as bars,

@@ -92,5 +92,5 @@ def _read_state(data: bytes, source: str) -> dict[str, Any]:
             return safetensors.torch.load(data)
         state = torch.load(io.BytesIO(data), "cpu", weights_only=True)  # which runs no code from the file
         return dict(state.get("state_dict_backbone", state))  # an arcface_torch checkpoint holds more
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError):
+    except safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError:
         raise OneShotError(f"{source}: not a safetensors file or a plain PyTorch state dict") from None

@@ -23,7 +23,7 @@ class Roster:
     unseen: range  # the classes that the embedder never trains on
 
     @classmethod
-    def draw_up(cls, photos_by_label: np.ndarray, spec: TrainSpec) -> "Roster":
+    def draw_up(cls, photos_by_label: np.ndarray, spec: TrainSpec) -> Roster:
         base = np.flatnonzero(photos_by_label >= spec.base_photos)
         low_shot = np.flatnonzero((photos_by_label > 0) & (photos_by_label < spec.base_photos))
         if not len(base) + len(low_shot):

@@ -35,7 +35,7 @@ class Stream:
     @classmethod
     def over(
         cls, shards: Shards, rows_by_label: np.ndarray, seed: int, repeats: np.ndarray | None = None
-    ) -> "Stream":
+    ) -> Stream:
         """`repeats` is how often an epoch uses each class's photos; else once."""
 
         def survey(shard: Shard) -> tuple[int, list[_Sample]]:
@@ -81,7 +81,7 @@ class Stream:
         index = _used_rows(self.shards, shard, self.rows_by_label)
         images = slice_crops(shard.tar.read(self.shards.root), index)
         copies = self.copies[slice(*self._copy_bounds()[number : number + 2])]
-        own = map(_Sample, index["key"].to_pylist(), index["row"].to_pylist(), images)
+        own = map(_Sample, index["key"].to_pylist(), index["row"].to_pylist(), images, strict=False)
         return [*own, *map(self.repeated.__getitem__, copies)]
 
     def _pieces(self, stretch: range) -> Iterator[tuple[int, np.ndarray]]:

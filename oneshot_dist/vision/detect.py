@@ -23,15 +23,15 @@ class Faces(NamedTuple):
     landmarks: np.ndarray  # [n, 5, 2]: eyes, nose, mouth corners
     confidences: np.ndarray  # [n]
 
-    def select(self, rows: np.ndarray | list[int]) -> "Faces":
+    def select(self, rows: np.ndarray | list[int]) -> Faces:
         return Faces(self.boxes[rows], self.landmarks[rows], self.confidences[rows])
 
-    def scaled(self, scale: np.ndarray) -> "Faces":
+    def scaled(self, scale: np.ndarray) -> Faces:
         """`scale` is the factors across and down: one pair for all the faces, or a pair for each."""
         return Faces(self.boxes * np.tile(scale, 2), self.landmarks * scale[..., None, :], self.confidences)
 
     @classmethod
-    def joined(cls, some: list["Faces"]) -> "Faces":
+    def joined(cls, some: list[Faces]) -> Faces:
         return cls(*(np.concatenate(column) for column in zip(*some, strict=True)))
 
 

@@ -37,7 +37,7 @@ class FacePair(NamedTuple):
     second: np.ndarray
 
     @classmethod
-    def of(cls, crops: Sequence[np.ndarray]) -> "FacePair":
+    def of(cls, crops: Sequence[np.ndarray]) -> FacePair:
         """Pairs the first two crops, or a lone crop with its mirror image."""
         return cls(crops[0], crops[1] if len(crops) > 1 else view(crops[0], 1))
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -41,7 +41,7 @@ class LaneDiedError(Exception):
 
 
 # What a user can act on is returned, since Ray would wrap it beyond recognition. None only builds the stages.
-Outcome: TypeAlias = pa.Table | Exception | Fault | Bug | None
+type Outcome = pa.Table | Exception | Fault | Bug | None
 
 
 class RayLane:

@@ -72,7 +72,7 @@ class Pool:
 
     def map(
         self, batches: Iterable[pa.Table], split: Callable[[pa.Table], list[pa.Table]]
-    ) -> Generator[pa.Table | Crashed | None, None, None]:
+    ) -> Generator[pa.Table | Crashed | None]:
         """Results in any order, and None each idle second. `split` cuts a batch into its least parts."""
         self._split, fresh = split, map(_Task, batches)
         try:
