@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from oneshot_dist.commands.people import editing, versions
+from oneshot_dist.commands.people.add import adding, requests
+from oneshot_dist.commands.people.erase.erasing import Erasure
 from oneshot_dist.errors import BadImageError, OneShotError
-from oneshot_dist.gallery import adding, additions, people, versions
-from oneshot_dist.gallery.erasing import Erasure
+from oneshot_dist.files.photos import read_photo_file
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.identifier import Face, Identifier, Looker
 from oneshot_dist.recognize.onnx_export import export_embedder
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.vision.photos import read_photo_file
 
 __all__ = ["Face", "FaceModel", "OneShotError"]
 
@@ -53,7 +54,7 @@ class FaceModel:
             raise OneShotError(f"{file or 'the image'}: {error.detail}") from None
 
     def people(self) -> list[dict[str, Any]]:
-        return self._model.living(people.LISTED).to_pylist()
+        return self._model.living(editing.LISTED).to_pylist()
 
     def add(
         self,
@@ -67,16 +68,16 @@ class FaceModel:
         different_person: bool = False,
     ) -> dict[str, Any]:
         """Enrols one person as `people add` does. The arguments mean what its options do."""
-        request = additions.one_person(
+        request = requests.one_person(
             [os.fspath(each) for each in photos], name, person_id, new, wikidata, source
         )
         return self._moved_on(adding.add(self._model.root, [request], self._detector, face, different_person))
 
     def rename(self, who: str, name: str) -> dict[str, Any]:
-        return self._moved_on(people.rename(self._model.root, who, name))
+        return self._moved_on(editing.rename(self._model.root, who, name))
 
     def merge(self, who: str, into: str) -> dict[str, Any]:
-        return self._moved_on(people.merge(self._model.root, who, into))
+        return self._moved_on(editing.merge(self._model.root, who, into))
 
     def erase(self, who: str, shards: Iterable[str] = (), results: Iterable[str] = ()) -> dict[str, Any]:
         """Without asking. Returns the receipt."""

@@ -6,11 +6,11 @@ import pytest
 from prometheus_client import Counter
 from prometheus_client.parser import text_string_to_metric_families
 
-from oneshot_dist.metrics import published
+from oneshot_dist.commands.train.distributed.monitor import monitored
+from oneshot_dist.commands.train.plan import Report
+from oneshot_dist.execution.metrics import published
+from oneshot_dist.files.storage import Location
 from oneshot_dist.spec import MetricsSpec
-from oneshot_dist.storage import Location
-from oneshot_dist.train.monitor import monitored
-from oneshot_dist.train.plan import Report
 from tests.support.commands import oneshot, refused, sets
 from tests.support.monitoring import assert_dashboard_has_data, monitoring
 from tests.support.servers import eventually, fetch, free_port, program, serving

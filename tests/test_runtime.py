@@ -5,7 +5,7 @@ import sys
 
 import psutil
 
-from oneshot_dist.runtime import ensure_ray
+from oneshot_dist.execution.cluster import ensure_ray
 
 
 def test_embedded_ray_has_no_reason_to_leave_the_machine():
@@ -35,7 +35,7 @@ def test_embedded_ray_has_no_reason_to_leave_the_machine():
 
 def test_no_command_imports_ray_before_its_settings_are_applied():
     stages = [
-        f"{name}.job"
+        f"commands.{name}.job"
         for name in (
             "ingest",
             "train",
@@ -49,7 +49,8 @@ def test_no_command_imports_ray_before_its_settings_are_applied():
         )
     ]
     modules = ", ".join(
-        f"oneshot_dist.{name}" for name in [*stages, "demo.tour", "bench.train", "bench.feed"]
+        f"oneshot_dist.{name}"
+        for name in [*stages, "tools.demo.tour", "tools.bench.train", "tools.bench.feed"]
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'ray' not in sys.modules"], check=True
@@ -57,6 +58,6 @@ def test_no_command_imports_ray_before_its_settings_are_applied():
 
 
 def test_onnx_runtime_keeps_no_telemetry(tmp_path):
-    script = "from oneshot_dist.vision.embed import *; OnnxEmbedder(pixel_embedder(16), '')"
+    script = "from oneshot_dist.faces.onnx.embedder import *; OnnxEmbedder(pixel_embedder(16), '')"
     subprocess.run([sys.executable, "-c", script], env={"HOME": str(tmp_path)}, check=True)
     assert not list(tmp_path.iterdir())

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.storage import Location
+from oneshot_dist.files.storage import Location
 
 
 def test_awkward_names_are_names(anywhere):

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from oneshot_dist.errors import OneShotError, WorkerBugError
-from oneshot_dist.runtime import cluster_resources
-from oneshot_dist.workers import Seat, Stage, each_row, pool
-from oneshot_dist.workers.lanes import ChildLane
-from oneshot_dist.workers.pool import Crashed, Pool, map_rows
+from oneshot_dist.execution.cluster import cluster_resources
+from oneshot_dist.execution.workers import Seat, Stage, each_row, pool
+from oneshot_dist.execution.workers.lanes import ChildLane
+from oneshot_dist.execution.workers.pool import Crashed, Pool, map_rows
 
 FAULTS = {"odd": ZeroDivisionError, "huge": MemoryError, "offline": partial(OSError, errno.ESTALE)}
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from oneshot_dist.storage import Location
+    from oneshot_dist.files.storage import Location
 
 Address = Annotated[
     str | None, typer.Option(metavar="URL", help="Run on the Ray cluster with this dashboard.")
@@ -37,6 +37,6 @@ def out_option(what: str) -> Any:
 
 
 def location(text: str) -> Location:
-    from oneshot_dist.storage import Location
+    from oneshot_dist.files.storage import Location
 
     return Location.of(text)

@@ -126,7 +126,7 @@ def commands(
 def _measure(
     name: str, as_json: bool, show: Callable[[Summary], None] | None = None, /, **settings: Any
 ) -> None:
-    answer(lambda: import_module(f"oneshot_dist.bench.{name}").compare(**settings), as_json, show)
+    answer(lambda: import_module(f"oneshot_dist.tools.bench.{name}").compare(**settings), as_json, show)
 
 
 def _show_suite(summary: Summary) -> None:

@@ -28,8 +28,8 @@ class Launch(NamedTuple):
         answer(work, self.as_json, show_summary)
 
     def _run(self, values: dict[str, Any], source: str) -> Summary:
-        from oneshot_dist.jobs.load import build_spec
         from oneshot_dist.jobs.run import run_job
+        from oneshot_dist.spec.building import build_spec
 
         spec = build_spec(values, self.assignments or (), source)
         if self.address:

@@ -33,7 +33,7 @@ def demo(
     """Run every stage on drawn faces, with no download and no GPU."""
 
     def work() -> Summary:
-        from oneshot_dist.demo.tour import run_demo
+        from oneshot_dist.tools.demo.tour import run_demo
 
         return run_demo(out)
 

@@ -15,7 +15,7 @@ def list_versions(model: ModelPath, as_json: AsJson = False) -> None:
     """Show each version, and what made it."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery import versions
+        from oneshot_dist.commands.people import versions
 
         return {"versions": versions.list_versions(location(model))}
 
@@ -36,7 +36,7 @@ def diff(
     """Show the tags that differ between two versions, on a sample of a corpus."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery.diff import diff
+        from oneshot_dist.commands.people.diff import diff
 
         return diff(location(model), location(corpus), old, new, sample, detector)
 
@@ -56,7 +56,7 @@ def rollback(
     """Make an older version the latest again. Erased people stay erased."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery import versions
+        from oneshot_dist.commands.people import versions
 
         return versions.rollback(location(model), version)
 
@@ -73,8 +73,8 @@ def export(
     """Write the embedder as ONNX in InsightFace's convention: RGB from -1 to 1."""
 
     def work() -> Summary:
+        from oneshot_dist.formats.model.version import Model
         from oneshot_dist.recognize.onnx_export import export_embedder
-        from oneshot_dist.store.model import Model
 
         opened = Model.open(location(model), version)
         (file := location(out)).write(export_embedder(opened))

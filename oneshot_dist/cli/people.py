@@ -38,12 +38,12 @@ def add(
     """Enrol people from one photo or more, with no training."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery import adding, additions
+        from oneshot_dist.commands.people.add import adding, requests
 
         if name is None and not (person_id or new or wikidata or source):
-            requests = [request for each in photos for request in additions.many_people(location(each))]
+            requests = [request for each in photos for request in requests.many_people(location(each))]
         else:
-            requests = [additions.one_person(photos, name, person_id, new, wikidata, source)]
+            requests = [requests.one_person(photos, name, person_id, new, wikidata, source)]
         return adding.add(location(model), requests, detector, face, different_person)
 
     answer(work, as_json, lambda summary: show_values(summary | {"look_alikes": len(summary["look_alikes"])}))
@@ -60,9 +60,9 @@ def list_people(
     """Show who is enrolled."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery import people
+        from oneshot_dist.commands.people import editing
 
-        return {"people": people.list_people(location(model), containing).to_pylist()}
+        return {"people": editing.list_people(location(model), containing).to_pylist()}
 
     answer(
         work,
@@ -82,9 +82,9 @@ def rename(
     """Change a name. The id stays, and no photo is read again."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery import people
+        from oneshot_dist.commands.people import editing
 
-        return people.rename(location(model), who, name, wikidata)
+        return editing.rename(location(model), who, name, wikidata)
 
     answer(work, as_json)
 
@@ -99,9 +99,9 @@ def merge(
     """Join two entries that are one person."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery import people
+        from oneshot_dist.commands.people import editing
 
-        return people.merge(location(model), who, into)
+        return editing.merge(location(model), who, into)
 
     answer(work, as_json)
 
@@ -121,7 +121,7 @@ def erase(
     """Remove a person for good from every version, and from the shards and results used with them."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery.erasing import Erasure
+        from oneshot_dist.commands.people.erase.erasing import Erasure
 
         erasure = Erasure.plan(location(model), who, shards or (), results or (), skip or ())
         if not yes:

@@ -58,7 +58,7 @@ def n_tuple(
     """Lucas's n-tuple classifiers on pixels: mean error in percent."""
 
     def work() -> Summary:
-        from oneshot_dist.reproduce.n_tuple import reproduce
+        from oneshot_dist.commands.reproduce.n_tuple import reproduce
 
         return reproduce(source, splits, train, tuples, tuple_size, levels, seed)
 

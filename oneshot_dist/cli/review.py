@@ -22,9 +22,9 @@ def page(
     """Write the faces in the review band as a page, each beside its candidate."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery.review import write_page
-        from oneshot_dist.store.model import Model
-        from oneshot_dist.store.results import Results
+        from oneshot_dist.commands.people.review import write_page
+        from oneshot_dist.formats.model.version import Model
+        from oneshot_dist.formats.results.snapshot import Results
 
         return write_page(
             Model.open(location(model)), Results.open(location(results)), location(out), limit, named
@@ -43,8 +43,8 @@ def import_decisions(
     """Store a person's decisions. They outlive reruns and new models."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery.review import import_decisions
-        from oneshot_dist.store.model import Model
+        from oneshot_dist.commands.people.review import import_decisions
+        from oneshot_dist.formats.model.version import Model
 
         return import_decisions(Model.open(location(model)), location(results), location(decisions))
 
@@ -62,8 +62,8 @@ def audit(
     """List likely wrong labels, and people who seem to be enrolled under two names."""
 
     def work() -> Summary:
-        from oneshot_dist.gallery.audit import audit
-        from oneshot_dist.store.model import Model
+        from oneshot_dist.commands.people.audit import audit
+        from oneshot_dist.formats.model.version import Model
 
         return {"findings": audit(Model.open(location(model)), location(shards) if shards else None)}
 

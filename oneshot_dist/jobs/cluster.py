@@ -18,7 +18,7 @@ import requests
 import oneshot_dist
 from oneshot_dist.errors import OneShotError, PartlyFailedError
 from oneshot_dist.jobs.paths import local_paths
-from oneshot_dist.progress import notice
+from oneshot_dist.messages import notice
 from oneshot_dist.spec import JobSpec
 
 _POLL_SECONDS = 0.5, 15

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.runtime import on_every_node
+from oneshot_dist.execution.cluster import on_every_node
 from oneshot_dist.spec import ChainSpec, JobSpec
 
 _PLACES = {"source", "test", "shards", "model", "corpus", "results", "out"}  # which workers use too

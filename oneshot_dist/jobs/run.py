@@ -1,12 +1,12 @@
-"""Runs a spec in this process. A stage is imported only when needed, since some take seconds."""
+"""Runs a spec in this process."""
 
-from importlib import import_module
+from collections.abc import Callable
 from typing import Any
 
+from oneshot_dist.execution.cluster import is_embedded
 from oneshot_dist.jobs.paths import require_shared
-from oneshot_dist.progress import notice
-from oneshot_dist.runtime import is_embedded
-from oneshot_dist.spec import ChainSpec, JobSpec
+from oneshot_dist.messages import notice
+from oneshot_dist.spec import ChainSpec, JobSpec, StepSpec
 
 
 def run_job(spec: JobSpec) -> dict[str, Any]:
@@ -19,4 +19,29 @@ def run_job(spec: JobSpec) -> dict[str, Any]:
         return summaries
     if not is_embedded():
         require_shared(spec)
-    return import_module(f"oneshot_dist.{spec.job}.job").run(spec)
+    return _command(spec)(spec)
+
+
+def _command(spec: StepSpec) -> Callable[[Any], dict[str, Any]]:
+    """Imports only the command that is needed, because some take seconds to import."""
+    run: Callable[[Any], dict[str, Any]]
+    match spec.job:
+        case "ingest":
+            from oneshot_dist.commands.ingest.job import run
+        case "train":
+            from oneshot_dist.commands.train.job import run
+        case "evaluate":
+            from oneshot_dist.commands.evaluate.job import run
+        case "calibrate":
+            from oneshot_dist.commands.calibrate.job import run
+        case "verify":
+            from oneshot_dist.commands.verify.job import run
+        case "tag":
+            from oneshot_dist.commands.tag.job import run
+        case "export":
+            from oneshot_dist.commands.export.job import run
+        case "reproduce":
+            from oneshot_dist.commands.reproduce.job import run
+        case "doctor":
+            from oneshot_dist.commands.doctor.job import run
+    return run

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.nn import softmax_chunked
+from oneshot_dist.nn.baseline_losses import CentreLoss, Sphere, squared_gradient_magnitude
 from oneshot_dist.nn.losses import CrossEntropy, Margin, NormPrior
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.nn.rivals import CentreLoss, Sphere, squared_gradient_magnitude
 from oneshot_dist.nn.softmax_plain import ClassRows, Sgd, SoftmaxProblem
 
 SoftmaxStep = Callable[[SoftmaxProblem, ClassRows, Sgd], Tensor | None]

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.execution.workers import Seat
+from oneshot_dist.faces.align import resize_crop
+from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
+from oneshot_dist.faces.onnx.pixel_formats import PIXEL_FORMATS
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.embedders import Backbone, NetworkShape, OnnxFile
+from oneshot_dist.messages import notice
 from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.onnx_graph import TorchGraph, UnsupportedGraphError
 from oneshot_dist.nn.resnet import ResNet
-from oneshot_dist.progress import notice
-from oneshot_dist.storage import Location
-from oneshot_dist.store.embedders import Backbone, NetworkShape, OnnxFile
-from oneshot_dist.vision.align import resize_crop
-from oneshot_dist.vision.embed import OnnxEmbedder
-from oneshot_dist.vision.pixel_formats import PIXEL_FORMATS
-from oneshot_dist.workers import Seat
 
 _PIXELS_A_BATCH = {"cpu": 4 * 112**2, "cuda": 512 * 112**2}
 _TOLERANCE = 0.04  # of a feature's length, which is a cosine of 0.999

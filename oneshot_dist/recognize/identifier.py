@@ -8,18 +8,18 @@ import numpy as np
 from torch import Tensor
 
 from oneshot_dist.errors import BadImageError
+from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.execution.workers import Seat
+from oneshot_dist.faces.boxes import whole_pixels
+from oneshot_dist.faces.detect.geometry import Faces
+from oneshot_dist.faces.quality import is_recognisable
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.cpu_search import HostSearch, Seen
+from oneshot_dist.recognize.detector_choice import Sight
 from oneshot_dist.recognize.embedder import Embedder, local_device
-from oneshot_dist.recognize.gallery import Gallery, decide
 from oneshot_dist.recognize.quality import face_qualities
-from oneshot_dist.recognize.search import HostSearch, Seen
-from oneshot_dist.recognize.sight import Sight
-from oneshot_dist.runtime import local_cores
+from oneshot_dist.recognize.scoring.class_scorer import Gallery, decide
 from oneshot_dist.spec import MIN_FACE
-from oneshot_dist.store.model import Model
-from oneshot_dist.vision.boxes import whole_pixels
-from oneshot_dist.vision.detect import Faces
-from oneshot_dist.vision.quality import is_recognisable
-from oneshot_dist.workers import Seat
 
 
 class Face(NamedTuple):

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 
-from oneshot_dist.store.embedders import Backbone
-from oneshot_dist.store.model import Model
-from oneshot_dist.vision.embed import OnnxEmbedder
-from oneshot_dist.vision.pixel_formats import PIXEL_FORMATS, PixelFormat, record_format
+from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
+from oneshot_dist.faces.onnx.pixel_formats import PIXEL_FORMATS, PixelFormat, record_format
+from oneshot_dist.formats.model.embedders import Backbone
+from oneshot_dist.formats.model.version import Model
 
 # InsightFace feeds a graph 0 to 255 if its first nodes include both a subtraction and a multiplication.
 # It knows them only by how their names begin.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_dist.vision.quality import face_spectra, recognisability
+from oneshot_dist.faces.quality import face_spectra, recognisability
 
 
 def face_qualities(crops: np.ndarray | Tensor, landmarks: np.ndarray, confidences: np.ndarray) -> list[float]:

@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.progress import Bars
+from oneshot_dist.execution.cluster import is_embedded, local_cores
+from oneshot_dist.execution.progress import Bars
+from oneshot_dist.execution.workers import Seat, Stage, each_row
+from oneshot_dist.execution.workers.pool import map_rows
+from oneshot_dist.files.images import decode_crop
+from oneshot_dist.formats.model.version import Model, rows_of_labels
+from oneshot_dist.formats.shards.erase import apply_tombstones
+from oneshot_dist.formats.shards.shard_set import STRANGER, Shards, slice_crops
 from oneshot_dist.recognize.embedder import Embedder, local_device
-from oneshot_dist.recognize.recognizer import FEATURE, Recognizer, feature_column
-from oneshot_dist.recognize.stages import Scorers
-from oneshot_dist.runtime import is_embedded, local_cores
-from oneshot_dist.store.erase_shards import apply_tombstones
-from oneshot_dist.store.model import Model, rows_of_labels
-from oneshot_dist.store.shards import STRANGER, Shards, slice_crops
-from oneshot_dist.vision.decode import decode_crop
-from oneshot_dist.workers import Seat, Stage, each_row
-from oneshot_dist.workers.pool import map_rows
+from oneshot_dist.recognize.scoring.scorer_plan import Scorers
+from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Recognizer, feature_column
 
 Worker = Callable[[pa.Table], pa.Table]
 

@@ -5,9 +5,9 @@ import sys
 import threading
 from pathlib import Path
 
-from oneshot_dist.jobs.load import build_spec
+from oneshot_dist.execution.cluster import keep_ray_local, launcher_home
 from oneshot_dist.jobs.run import run_job
-from oneshot_dist.runtime import keep_ray_local, launcher_home
+from oneshot_dist.spec.building import build_spec
 from tests.support.servers import eventually
 
 keep_ray_local()

@@ -7,10 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from oneshot_dist.demo.population import Population
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from oneshot_dist.nn.resnet import ResNet
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
+from oneshot_dist.tools.demo.population import Population
 from tests.support import commands
 from tests.support.commands import oneshot_process as oneshot
 from tests.support.commands import read_csv, sets, show

@@ -17,12 +17,12 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from oneshot_dist.bench.crowd import with_a_crowd
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.store.results import ROWS, Bucket
-from oneshot_dist.store.run import running
-from oneshot_dist.tag.ledger import completed
+from oneshot_dist.commands.tag.result_writer import completed
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.run import running
+from oneshot_dist.formats.results.snapshot import ROWS, Bucket
+from oneshot_dist.tools.bench.large_model import with_a_crowd
 from tests.support.commands import command_line, measured, oneshot, sets, show
 from tests.support.patterns import pooling_embedder, save_pattern
 from tests.support.results import FACE, night

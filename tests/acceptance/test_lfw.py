@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from tests.support.commands import command_line, read_csv, sets, show
 from tests.support.commands import oneshot_process as oneshot
 from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments, turned

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from oneshot_dist.bench.crowd import with_a_crowd
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.vision.decode import encode_crop
+from oneshot_dist.files.images import encode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.tools.bench.large_model import with_a_crowd
 from tests.support.commands import exported, measured, sets, show
 from tests.support.fixtures import name_of
 from tests.support.packing import record

@@ -3,10 +3,10 @@ import torch
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
-from oneshot_dist.bench import suite
-from oneshot_dist.bench.partial_fc import PartialFc
 from oneshot_dist.cli.main import app
 from oneshot_dist.nn.losses import Margin
+from oneshot_dist.tools.bench import suite
+from oneshot_dist.tools.bench.partial_fc import PartialFc
 from tests.support.commands import oneshot, refused
 from tests.support.equations import paper_loss
 

@@ -1,10 +1,10 @@
 import numpy as np
 
-from oneshot_dist.calibrate.decisions import lowest_supported_score
+from oneshot_dist.commands.calibrate.decisions import lowest_supported_score
+from oneshot_dist.commands.train.stored_settings import naming_goal
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from oneshot_dist.spec import ThresholdSpec
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.train.recorded import naming_goal
 from tests.support.commands import oneshot, refused, sets
 from tests.support.fixtures import labelled_shards, name_of
 from tests.support.results import night

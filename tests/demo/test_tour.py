@@ -3,9 +3,9 @@ import json
 import pytest
 from PIL import Image
 
-from oneshot_dist.demo import tour
-from oneshot_dist.demo.population import Population
 from oneshot_dist.spec import PhaseOne
+from oneshot_dist.tools.demo import tour
+from oneshot_dist.tools.demo.population import Population
 from tests.support.commands import oneshot, read_csv, refused
 
 

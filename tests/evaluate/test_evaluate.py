@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oneshot_dist.evaluate.measures import most_answers
+from oneshot_dist.commands.evaluate.measures import most_answers
 from tests.support.commands import oneshot
 from tests.support.fixtures import BASE, labelled_shards, name_of
 from tests.support.patterns import SIZE, save_pattern

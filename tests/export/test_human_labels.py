@@ -10,8 +10,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from oneshot_dist.cli.main import app
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from tests.export.test_sidecars import read_xmp
 from tests.faults.permissions import with_mode
 from tests.support.commands import oneshot

@@ -4,8 +4,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oneshot_dist.export.jsonl import write_jsonl
-from oneshot_dist.storage import Location
+from oneshot_dist.commands.export.jsonl import write_jsonl
+from oneshot_dist.files.storage import Location
 
 SCHEMA = pa.schema({"text": pa.string(), "whole": pa.int32(), "real": pa.float64()})
 ROW = st.fixed_dictionaries(

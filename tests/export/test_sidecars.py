@@ -5,8 +5,8 @@ import av
 from typer.testing import CliRunner
 
 from oneshot_dist.cli.main import app
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from tests.support.commands import oneshot, refused
 from tests.support.fixtures import name_of
 from tests.support.results import night

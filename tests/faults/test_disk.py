@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from oneshot_dist.cli.main import app
-from oneshot_dist.storage import local
+from oneshot_dist.files.storage import local
 from tests.support.commands import exported, oneshot
 
 

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from oneshot_dist.cli.main import app
-from oneshot_dist.tag import retraction
+from oneshot_dist.commands.tag import retraction
 from tests.faults.permissions import with_mode
 from tests.support.commands import exported, oneshot, read_csv, refused, sets
 from tests.support.fixtures import name_of

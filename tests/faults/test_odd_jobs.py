@@ -6,8 +6,8 @@ from subprocess import run
 
 import pytest
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store import lease
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats import lease
 from tests.support.commands import command_line, exported, oneshot, refused, sets
 from tests.support.patterns import SIZE, save_pattern
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from oneshot_dist.storage import s3_requests
+from oneshot_dist.files.storage import s3_requests
 from tests.support.commands import exported, oneshot, refused
 from tests.support.fixtures import upload
 from tests.support.patterns import SIZE

@@ -6,10 +6,10 @@ import webdataset
 from PIL import Image
 
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.storage import Location
-from oneshot_dist.store.shards import Shards, slice_crops
-from oneshot_dist.vision.decode import decode_crop
-from oneshot_dist.vision.labelled_face import labelled_face
+from oneshot_dist.faces.labelled_face import labelled_face
+from oneshot_dist.files.images import decode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.shards.shard_set import Shards, slice_crops
 from tests.support.commands import oneshot, read_csv, refused
 from tests.support.fixtures import name_of
 from tests.support.patterns import SIZE, pattern, save_pattern

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from oneshot_dist.commands.ingest.packed import pieces, shuffle, stage
+from oneshot_dist.commands.ingest.packed.recordio import read_records
+from oneshot_dist.commands.ingest.packed.tars import read_samples
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.ingest.packed import pieces, shuffle, stage
-from oneshot_dist.ingest.packed.recordio import read_records
-from oneshot_dist.ingest.packed.tars import read_samples
-from oneshot_dist.storage import Location
-from oneshot_dist.store.shards import Shards, slice_crops
-from oneshot_dist.vision.decode import decode_crop, encode_crop
+from oneshot_dist.files.images import decode_crop, encode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.shards.shard_set import Shards, slice_crops
 from tests.support.commands import oneshot, read_csv, refused
 from tests.support.packing import MAGIC, record, tar
 from tests.support.patterns import SIZE, pattern

@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 import oneshot_dist
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.jobs import cluster as module
-from oneshot_dist.storage import Location
-from oneshot_dist.store.results import Results
 from tests.support.commands import command_line, exported, oneshot, refused, sets
 from tests.support.fixtures import upload
 from tests.support.monitoring import assert_dashboard_has_data, monitoring

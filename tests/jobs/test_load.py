@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from oneshot_dist.jobs.load import SPECS, build_spec, read_job_file, setting_names
-from oneshot_dist.reproduce.methods import METHODS
+from oneshot_dist.commands.reproduce.methods import METHODS
+from oneshot_dist.jobs.load import read_job_file
+from oneshot_dist.spec.building import SPECS, build_spec, setting_names
 from tests.support.commands import oneshot, refused
 from tests.support.patterns import save_pattern
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from oneshot_dist.nn import softmax_chunked
+from oneshot_dist.nn.baseline_losses import Sphere
 from oneshot_dist.nn.head import HeadSettings, ShardedHead, Update
 from oneshot_dist.nn.losses import EqualNorm, Margin, Promotion, ShrinkNorm
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.nn.rivals import Sphere
 from tests.support.equations import paper_loss
 from tests.support.ranks import on_ranks
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from oneshot_dist.faces.detect.cpu.network import Network
+from oneshot_dist.faces.detect.geometry import read_network
+from oneshot_dist.faces.detect.gpu import GpuNetwork
 from oneshot_dist.nn.warp import Warp, warp_fused, warp_plain
 from oneshot_dist.nn.yunet_triton import SeparableUnit, Stem
-from oneshot_dist.recognize.device_detector import GpuNetwork
-from oneshot_dist.vision.detect import read_network
-from oneshot_dist.vision.yunet.network import Network
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -3,13 +3,13 @@ import onnx.parser
 import pytest
 import torch
 
+from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
+from oneshot_dist.faces.onnx.loading import open_session, parse_onnx
 from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.onnx_graph import TorchGraph, UnsupportedGraphError
 from oneshot_dist.nn.resnet import ResNet
 from oneshot_dist.nn.to_onnx import export_network
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.vision.embed import OnnxEmbedder
-from oneshot_dist.vision.onnx_model import open_session, parse_onnx
 from tests.support.onnx_embedders import adaface_shaped
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

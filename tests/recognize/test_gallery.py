@@ -4,14 +4,14 @@ import torch
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.classes import ClassArrays
+from oneshot_dist.formats.model.version import Model
 from oneshot_dist.ntuple.classifier import quantize
 from oneshot_dist.ntuple.distance_plain import tuple_distances
-from oneshot_dist.recognize import gallery as module
-from oneshot_dist.recognize.gallery import Gallery, better, decide
+from oneshot_dist.recognize.scoring import class_scorer as module
+from oneshot_dist.recognize.scoring.class_scorer import Gallery, better, decide
 from oneshot_dist.spec import ClassifierSpec
-from oneshot_dist.storage import Location
-from oneshot_dist.store.classes import ClassArrays
-from oneshot_dist.store.model import Model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from oneshot_dist.commands.train.stored_settings import naming_goal
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.recognize.threshold import fit_threshold
-from oneshot_dist.recognize.trials import Trials
+from oneshot_dist.recognize.calibration.score_stats import Trials
+from oneshot_dist.recognize.calibration.threshold import fit_threshold
 from oneshot_dist.spec import ThresholdSpec
-from oneshot_dist.train.recorded import naming_goal
 
 DIMS = 128
 # As with real embedders, some directions vary more than others, and all faces share one.

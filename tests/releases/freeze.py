@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from oneshot_dist.demo.faces import draw_face
-from oneshot_dist.storage import Location
-from oneshot_dist.vision.decode import encode_crop
+from oneshot_dist.files.images import encode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.tools.demo.faces import draw_face
 from tests.support.commands import command_line, oneshot_process, read_csv, sets
 from tests.support.servers import eventually
 

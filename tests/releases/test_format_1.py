@@ -9,8 +9,8 @@ import boto3
 import pytest
 from lxml import etree
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store.shards import Shards
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.shards.shard_set import Shards
 from tests.releases.freeze import (
     ADDED,
     BUCKET,

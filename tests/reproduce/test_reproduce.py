@@ -1,7 +1,7 @@
 from collections import Counter
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store.shards import Shards
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.shards.shard_set import Shards
 from tests.support.commands import oneshot, refused, sets
 
 

@@ -7,8 +7,8 @@ import sys
 
 from typer.testing import CliRunner
 
-from oneshot_dist.bench.process import time_oneshot
 from oneshot_dist.cli.main import app
+from oneshot_dist.tools.bench.process import time_oneshot
 
 
 def sets(**settings):

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from oneshot_dist.recognize.revision import Enrolment, enrol
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.vision.decode import decode_photo, encode_crop
-from oneshot_dist.vision.finder import FaceFinder
+from oneshot_dist.faces.finder import FaceFinder
+from oneshot_dist.files.images import decode_photo, encode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.enrolment.revision import Enrolment, enrol
 
 
 def blurred(photo, sigma=7):

@@ -9,8 +9,8 @@ import boto3
 import pytest
 from selenium import webdriver
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
 from tests.support.commands import oneshot, sets
 from tests.support.patterns import SIZE, pooling_embedder, save_pattern
 from tests.support.servers import program, serving

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from oneshot_dist.vision.decode import encode_crop
+from oneshot_dist.files.images import encode_crop
 
 SIZE = 32
 

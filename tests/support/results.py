@@ -3,11 +3,11 @@
 import pyarrow as pa
 from prometheus_client import CollectorRegistry
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.store.run import running
-from oneshot_dist.tag.counts import Counts
-from oneshot_dist.tag.ledger import Ledger
+from oneshot_dist.commands.tag.counts import Counts
+from oneshot_dist.commands.tag.result_writer import Ledger
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.run import running
 
 FACE = {
     "status": "ok",

@@ -7,7 +7,7 @@ import time
 import torch
 
 from oneshot_dist.cli.main import app
-from oneshot_dist.tag import scoring, tagger
+from oneshot_dist.commands.tag import scoring, tagger
 
 NAME = "tests.tag.faulty:Tagger"
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from oneshot_dist.api import FaceModel
-from oneshot_dist.tag import ledger
+from oneshot_dist.commands.tag import result_writer
 from tests.support.commands import exported, oneshot, sets
 from tests.support.fixtures import name_of
 from tests.support.patterns import pattern, save_pattern
@@ -46,7 +46,7 @@ def test_backfill_gives_what_a_fresh_run_does(keeping, model, tmp_path, monkeypa
     assert [row["person"] for row in exported(results, tmp_path)] == fresh
     assert fresh[-5:] == ["Newcomer", None, None, "Sibling", "Newcomer"]
 
-    monkeypatch.setattr(ledger, "_DAY", 1e-6)
+    monkeypatch.setattr(result_writer, "_DAY", 1e-6)
     assert oneshot(*tag, results)["unchanged"] == 25 and not list(results.glob("parts/*.embeddings.*"))
 
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from oneshot_dist.commands.tag.corpus import list_corpus
+from oneshot_dist.commands.tag.deadline import seconds_until
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.storage import Location, at_once
-from oneshot_dist.tag.corpus import list_corpus
-from oneshot_dist.tag.deadline import seconds_until
+from oneshot_dist.files.storage import Location, at_once
 
 AWKWARD = "a b/é+%41#[김].JPG"
 

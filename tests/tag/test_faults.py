@@ -13,10 +13,10 @@ import psutil
 import pytest
 from botocore.client import BaseClient
 
-from oneshot_dist.storage import Location
-from oneshot_dist.store import lease
-from oneshot_dist.store.results import Results
-from oneshot_dist.tag import scoring
+from oneshot_dist.commands.tag import scoring
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats import lease
+from oneshot_dist.formats.results.snapshot import Results
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.patterns import save_pattern
 from tests.support.servers import eventually

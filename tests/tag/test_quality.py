@@ -9,15 +9,15 @@ import torch
 from PIL import Image
 
 from oneshot_dist.api import FaceModel
+from oneshot_dist.commands.tag.appearances import appearances
+from oneshot_dist.execution.workers import Seat
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.run import running
+from oneshot_dist.formats.tables import read_table
+from oneshot_dist.recognize.cpu_search import HostSearch
+from oneshot_dist.recognize.detector_choice import Sight
 from oneshot_dist.recognize.quality import face_qualities
-from oneshot_dist.recognize.search import HostSearch
-from oneshot_dist.recognize.sight import Sight
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.store.run import running
-from oneshot_dist.store.tables import read_table
-from oneshot_dist.tag.appearances import appearances
-from oneshot_dist.workers import Seat
 from tests.support.commands import exported, oneshot, read_csv, refused
 from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments
 from tests.support.patterns import pattern

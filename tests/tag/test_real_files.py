@@ -13,13 +13,13 @@ import torch
 from PIL import Image
 
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.recognize.device_search import DeviceSearch
+from oneshot_dist.execution.workers import Seat
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.cpu_search import HostSearch
+from oneshot_dist.recognize.detector_choice import Sight
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.recognize.search import HostSearch
-from oneshot_dist.recognize.sight import Sight
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.workers import Seat
+from oneshot_dist.recognize.gpu_search import DeviceSearch
 from tests.support.commands import exported, oneshot
 from tests.support.forms import every_form
 from tests.support.servers import program

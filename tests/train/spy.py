@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from oneshot_dist.train import fit
-from oneshot_dist.train.phase_one import learn_features
+from oneshot_dist.commands.train.phases import fit
+from oneshot_dist.commands.train.phases.phase_one import learn_features
 from tests.support.servers import eventually
 
 DEATH_STEP = 5

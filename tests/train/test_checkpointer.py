@@ -5,15 +5,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from oneshot_dist.commands.train.distributed.context import Context
+from oneshot_dist.commands.train.phases import checkpointer
+from oneshot_dist.commands.train.phases.checkpointer import Checkpointer
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.checkpoints import Checkpoints
 from oneshot_dist.nn.head import HeadSettings, ShardedHead
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.spec import CheckpointSpec
-from oneshot_dist.storage import Location
-from oneshot_dist.store.checkpoints import Checkpoints
-from oneshot_dist.train import checkpointer
-from oneshot_dist.train.checkpointer import Checkpointer
-from oneshot_dist.train.context import Context
 
 ALONE = Context(Ranks(), torch.device("cpu"), 1, 1, print)
 

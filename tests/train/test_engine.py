@@ -5,10 +5,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from oneshot_dist.commands.train.phases.engine import Engine
 from oneshot_dist.nn.flat import FlatBackbone
 from oneshot_dist.nn.head import HeadSettings, ShardedHead
 from oneshot_dist.nn.losses import Promotion
-from oneshot_dist.train.engine import Engine
 from tests.support.equations import paper_loss
 from tests.support.ranks import on_ranks
 

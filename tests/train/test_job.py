@@ -5,15 +5,15 @@ import pyarrow as pa
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from oneshot_dist.commands.train.distributed.memory import check_room
+from oneshot_dist.commands.train.plan import TrainedBackbone
+from oneshot_dist.commands.train.planning import Inputs, make_plan
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.images import decode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.tables import read_table
 from oneshot_dist.spec import TrainSpec
-from oneshot_dist.storage import Location
-from oneshot_dist.store.model import Model
-from oneshot_dist.store.tables import read_table
-from oneshot_dist.train.memory import check_room
-from oneshot_dist.train.plan import TrainedBackbone
-from oneshot_dist.train.planning import Inputs, make_plan
-from oneshot_dist.vision.decode import decode_crop
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import BASE, LOW_SHOT, name_of
 from tests.support.patterns import pattern, save_pairs, save_pattern

@@ -6,9 +6,9 @@ import pytest
 import safetensors.torch
 from torch.testing import assert_close
 
-from oneshot_dist.jobs.load import build_spec
-from oneshot_dist.train.launch import launch
-from oneshot_dist.train.planning import Inputs, make_plan
+from oneshot_dist.commands.train.distributed.launch import launch
+from oneshot_dist.commands.train.planning import Inputs, make_plan
+from oneshot_dist.spec.building import build_spec
 from tests.support.commands import refused, sets
 from tests.train.spy import DEATH_STEP, lives
 

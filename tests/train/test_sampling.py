@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oneshot_dist.commands.train.class_layout import Roster
+from oneshot_dist.commands.train.data.assignment import Deal
+from oneshot_dist.commands.train.data.stream import Stream
+from oneshot_dist.commands.train.phases.phase_two import Oversampler
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.shards.shard_set import Shards
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.spec import TrainSpec
-from oneshot_dist.storage import Location
-from oneshot_dist.store.shards import Shards
-from oneshot_dist.train.deal import Deal
-from oneshot_dist.train.phase_two import Oversampler
-from oneshot_dist.train.roster import Roster
-from oneshot_dist.train.stream import Stream
 
 SPEC = TrainSpec(shards="shards", out="model")
 

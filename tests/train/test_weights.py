@@ -9,10 +9,10 @@ import torch
 import torchvision
 from torch.testing import assert_close
 
+from oneshot_dist.commands.train.phases.phase_one import load_weights
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.resnet import ResNet
-from oneshot_dist.train.phase_one import load_weights
 
 
 def pickled(state):

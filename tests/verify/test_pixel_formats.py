@@ -12,22 +12,22 @@ import onnxruntime
 import pytest
 import torch
 
+from oneshot_dist.commands.train.data.trial_faces import trial_faces
+from oneshot_dist.commands.train.planning import Inputs
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
+from oneshot_dist.faces.onnx.pixel_formats import PIXEL_FORMATS, record_format
+from oneshot_dist.faces.onnx.pixel_trial import FacePair, choose_pixel_format
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.embedders import OnnxFile
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.shards.shard_set import Shards
 from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.resnet import ResNet
 from oneshot_dist.nn.to_onnx import export_network
 from oneshot_dist.recognize.embedder import Embedder
 from oneshot_dist.spec import TrainSpec
 from oneshot_dist.spec.train import EmbedderPixels
-from oneshot_dist.storage import Location
-from oneshot_dist.store.embedders import OnnxFile
-from oneshot_dist.store.model import Model
-from oneshot_dist.store.shards import Shards
-from oneshot_dist.train.planning import Inputs
-from oneshot_dist.train.trial_faces import trial_faces
-from oneshot_dist.vision.embed import OnnxEmbedder
-from oneshot_dist.vision.pixel_formats import PIXEL_FORMATS, record_format
-from oneshot_dist.vision.pixel_trial import FacePair, choose_pixel_format
 from tests.support.commands import oneshot, refused, sets
 from tests.support.onnx_embedders import adaface_shaped, sface_taking, wrapped_as_the_first_release_did
 from tests.support.patterns import SIZE, pattern, pooling_embedder, save_pairs, save_pattern

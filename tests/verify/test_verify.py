@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.recognize.verification import verify
-from oneshot_dist.storage import Location
-from oneshot_dist.vision.insightface_bin import read_bin
-from oneshot_dist.vision.pairs import Pairs, parse_pairs
+from oneshot_dist.faces.pairs import Pairs, parse_pairs
+from oneshot_dist.files.insightface_bin import read_bin
+from oneshot_dist.files.storage import Location
+from oneshot_dist.recognize.calibration.verification import verify
 from tests.support.commands import oneshot, refused, sets
 from tests.support.patterns import save_pairs
 

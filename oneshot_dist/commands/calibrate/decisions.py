@@ -1,0 +1,73 @@
+"""A threshold from people's decisions on an archive's own faces."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.formats.model.threshold import NamingGoal
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.results.tags import DECIDING, Namer
+from oneshot_dist.recognize.calibration.threshold import fit_threshold, wilson_lower_bound
+
+_EDGES = np.linspace(-1, 1, 101)
+
+
+def goal_from_decisions(model: Model, results: Results, goal: NamingGoal) -> tuple[NamingGoal, int]:
+    """The share of strangers under which the model's evidence gives the threshold that the decisions support,
+    so that it goes on following the gallery's size; and the number of faces that were judged."""
+    faces, right, judged = _tally(model, results)
+    least = lowest_supported_score(faces, right, judged, goal)
+    if least is None:
+        needed = math.ceil(NormalDist().inv_cdf(goal.confidence) ** 2 * goal.precision / (1 - goal.precision))
+        raise OneShotError(
+            f"{results.root}: {judged.sum():,} decisions, {right.sum():,} of them for the candidate, "
+            f"cannot show {goal.precision:.4g} precision. That takes at least {needed:,} right names "
+            "from a page made with --named, and more for each wrong one. The model is unchanged"
+        )
+    for odds in np.geomspace(1e-2, 1e5, 300):
+        candidate = goal.model_copy(update={"strangers": float(odds / (1 + odds))})
+        value = fit_threshold(model.manifest.threshold.evidence, candidate, int(model.is_living.sum())).value
+        if value is not None and value >= least:
+            return candidate, int(judged.sum())
+    return goal.model_copy(update={"value": least}), int(judged.sum())
+
+
+def lowest_supported_score(
+    faces: np.ndarray, right: np.ndarray, judged: np.ndarray, goal: NamingGoal
+) -> float | None:
+    """From counts by band of score. People judge some bands far more than others, so each judged face
+    stands for its band's faces, and for those of any bands above that have none judged."""
+    lowest, waiting, total, good, squares = None, 0, 0, 0.0, 0.0
+    for band in reversed(range(len(faces))):
+        waiting += faces[band]
+        if judged[band]:
+            weight, waiting = waiting / judged[band], 0
+            total, good = total + weight * judged[band], good + weight * right[band]
+            squares += weight**2 * judged[band]
+            if (
+                wilson_lower_bound(good / total, total**2 / squares, NormalDist().inv_cdf(goal.confidence))
+                >= goal.precision
+            ):
+                lowest = round(float(_EDGES[band]), 4)
+    return lowest
+
+
+def _tally(model: Model, results: Results) -> np.ndarray:
+    manifest, namer, counts = results.manifest, Namer(results), np.zeros((3, len(_EDGES) - 1), int)
+    galleries = [key for key, each in manifest.namings.items() if each.training == model.manifest.id]
+    usable = pc.field("gallery").isin(pa.array(galleries, pa.string())) & (
+        pc.field("width") >= manifest.min_face
+    )
+    for bucket in results.buckets:
+        rows = namer.decide(results.read(bucket, DECIDING).filter(usable))
+        judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
+        right = judged.filter(pc.equal(judged["person_id"], namer.current(judged["candidate_id"])))
+        counts += [
+            np.histogram(each["score"].to_numpy().clip(-1, 1), _EDGES)[0] for each in (rows, right, judged)
+        ]
+    return counts

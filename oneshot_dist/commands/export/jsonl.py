@@ -1,0 +1,34 @@
+"""JSON Lines, a column at a time: a Python object for each cell takes four times as long."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.files.storage import Location
+
+
+def write_jsonl(file: Location, columns: Sequence[str], tables: Iterable[pa.Table]) -> int:
+    """Of text and number columns. Returns the number of rows."""
+    rows, keys = 0, [f"{', ' if at else '{'}{json.dumps(name)}: " for at, name in enumerate(columns)]
+    with file.writing() as stream:
+        for table in tables:
+            for batch in table.select(columns).to_batches(20_000):
+                parts = (
+                    part for pair in zip(keys, map(_as_json, batch.columns), strict=True) for part in pair
+                )
+                lines = pc.binary_join_element_wise(*parts, "}\n", "").cast(pa.binary())
+                stream.write(b"".join(lines.to_pylist()))
+            rows += len(table)
+    return rows
+
+
+def _as_json(cells: pa.Array) -> pa.Array:
+    if not pa.types.is_string(cells.type):
+        numbers = pc.if_else(pc.is_finite(cells), cells, None) if pa.types.is_floating(cells.type) else cells
+        return numbers.cast(pa.string()).fill_null("null")
+    is_odd = pc.match_substring_regex(cells, r'["\\\x00-\x1f]').fill_null(False)
+    escaped = [json.dumps(text, ensure_ascii=False) for text in cells.filter(is_odd).to_pylist()]
+    quoted = pc.binary_join_element_wise('"', cells, '"', "").fill_null("null")
+    return pc.replace_with_mask(quoted, is_odd, pa.array(escaped, pa.string()))

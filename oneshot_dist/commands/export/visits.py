@@ -1,0 +1,81 @@
+"""Finds, in the results, the files whose sidecars an export has to look at."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.commands.export.regions import Face
+from oneshot_dist.formats.results.changes import touched_rows
+from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.results.tags import Namer
+from oneshot_dist.formats.tables import read_table
+
+_WAS_NAMED = pc.field("existed") & pc.field("person_id").is_valid()
+
+
+@dataclass
+class Visit:
+    path: str
+    faces: list[Face] = field(default_factory=list)  # those that have a name
+    face_ids: set[str] = field(default_factory=set)  # all that the file has, or has lost a name from
+
+
+class Erased(NamedTuple):
+    person_ids: set[str]
+    face_ids: set[str]  # the faces on which those people were named
+
+
+def visits(
+    results: Results, since: int, videos: bool, may_have_sidecar: Callable[[str], bool]
+) -> Iterator[list[Visit]]:
+    """Yields, by bucket, the files that have names, have lost one, or may have come with an old sidecar."""
+    namer = Namer(results)
+    is_video = pc.field("start").is_valid()
+    is_wanted = pc.field("person").is_valid() & pc.field("member").is_null()
+    is_wanted &= is_video if videos else ~is_video
+
+    if not since:
+        for notes, rows in touched_rows(results, 1, _WAS_NAMED):
+            still_named = namer.tags(rows).filter(is_wanted)["path"]
+            lost = notes.filter(pc.invert(pc.is_in(notes["path"], still_named)))
+            yield _visits(lost["path"].unique().to_pylist(), [], [lost, rows])
+    for notes, rows in touched_rows(results, since):
+        lost = notes.filter(_WAS_NAMED)
+        # A file that could not be searched may well show the people that its sidecar names.
+        searched = rows.filter(pc.field("status").isin(["ok", "no_faces"]) & pc.field("member").is_null())
+        named = namer.tags(rows).filter(is_wanted)
+        unnamed = searched["path"].filter(pc.invert(pc.is_in(searched["path"], named["path"])))
+        paths = [*lost["path"].to_pylist(), *filter(may_have_sidecar, unnamed.unique().to_pylist())]
+        yield _visits(paths, named.to_pylist(), [lost, rows])
+
+
+def erased_people(results: Results, since: int) -> Erased:
+    """Returns the people whom the results once named and no longer know, if one lost a tag after `since`."""
+
+    def erased_after(run: int) -> Erased:
+        erased = Erased(set(), set())
+        for changes in results.manifest.changes:
+            if changes.run > run:
+                notes = read_table(results.root, changes.file).filter(_WAS_NAMED)
+                notes = notes.filter(pc.is_null(namer.names(notes["person_id"])))
+                erased.person_ids.update(notes["person_id"].to_pylist())
+                erased.face_ids.update(notes["face_id"].to_pylist())
+        return erased
+
+    namer = Namer(results)
+    recent = erased_after(since)
+    return erased_after(0) if since and recent.person_ids else recent
+
+
+def _visits(paths: list[str], named: list[Face], tables: list[pa.Table]) -> list[Visit]:
+    by_path = {path: Visit(path) for path in [*paths, *(face["path"] for face in named)]}
+    for face in named:
+        by_path[face["path"]].faces.append(face)
+    for table in tables:
+        for path, face_id in zip(table["path"].to_pylist(), table["face_id"].to_pylist(), strict=True):
+            if face_id and path in by_path:
+                by_path[path].face_ids.add(face_id)
+    return list(by_path.values())

@@ -1,0 +1,108 @@
+"""The SHARDS folder while ingest works in it. Each task leaves a record, so a rerun does only the rest."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from oneshot_dist.errors import BadSourceError, OneShotError, OutageError
+from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.execution.progress import Bars
+from oneshot_dist.execution.workers import Seat, Stage, each_row
+from oneshot_dist.execution.workers.pool import map_rows
+from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.formats.records import Record
+from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard
+
+SHARD_PHOTOS = range(64, 4097)
+SPILLS = "spills"
+_PLAN = "plan.json"
+
+
+class Plan(Record):
+    """Written first: what this folder's shards are being made from."""
+
+    FORMAT = "oneshot-ingest-plan"
+
+    fingerprint: str | None  # None once abandoned
+
+
+class Written(Record):
+    FORMAT = "oneshot-ingest-task"
+
+    shards: list[Shard]
+
+
+def task_record(root: Location, folder: str, number: int) -> Location:
+    return root / f"{folder}/{number:06d}.json"
+
+
+class Workplace:
+    def __init__(self, root: Location, fingerprint: str, needs_ray: bool) -> None:
+        """Claims the folder, or checks that it was claimed for the same work."""
+        self.root, self._needs_ray, plan = root, needs_ray, root / _PLAN
+        is_in_use = root.is_file() or any(not each.name.startswith(".") for each in root.children())
+        if not plan.is_file():
+            if is_in_use:
+                raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
+        elif Plan.load(plan).fingerprint is None:
+            self._abandon()  # again, since the last run's workers may have written on for a moment
+            plan.delete()
+        if not plan.is_file():
+            with contextlib.suppress(FileExistsError):
+                plan.create(Plan(fingerprint=fingerprint).to_bytes())
+        if Plan.load(plan).fingerprint != fingerprint:
+            raise OneShotError(
+                f"{root}: holds shards of other photos or settings; delete it or change --out. "
+                "To enrol a few more photos, `oneshot people add` needs no shards"
+            )
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        try:
+            yield
+        except BadSourceError:
+            self._abandon()  # a mended source has another fingerprint, so nothing read could be used again
+            raise
+        except OutageError:
+            raise
+        except OneShotError, OSError:
+            if not (self.root / MANIFEST).is_file():  # or the same command finished first, and tidied up
+                raise
+
+    def run_tasks[R: Record](
+        self, title: str, worker: str, arguments: tuple[Any, ...], tasks: pa.Table, folder: str, kind: type[R]
+    ) -> list[R]:
+        """Runs the rows of `tasks` that have no record in `folder` yet, and returns all the records."""
+        records = [task_record(self.root, folder, number) for number in range(len(tasks))]
+        done = {file.url for file in (self.root / folder).files()}
+        pending = tasks.append_column("number", pa.array(np.arange(len(tasks))))
+        pending = pending.filter([record.url not in done for record in records])
+        with Bars() as bars:
+            finished = len(tasks) - len(pending)
+            bars.show(title, finished, len(tasks))
+            for some in self._map(Stage(worker, arguments), pending):
+                finished += len(some)
+                bars.show(title, finished, len(tasks))
+        return at_once(kind.load, records)
+
+    def write_shards(self, worker: str, arguments: tuple[Any, ...], tasks: pa.Table) -> list[Shard]:
+        written = self.run_tasks("Writing shards", worker, arguments, tasks, "index", Written)
+        return [shard for task in written for shard in task.shards]
+
+    def _abandon(self) -> None:
+        """Frees the folder, so that the command can be run again on corrected input."""
+        (self.root / _PLAN).write(Plan(fingerprint=None).to_bytes())
+        for file in self.root.children():
+            if re.fullmatch(r"shard-[\d-]+\.tar", file.name):
+                file.delete()
+        for folder in ("index", SPILLS):
+            (self.root / folder).delete_folder()
+
+    def _map(self, stage: Stage, tasks: pa.Table) -> Iterator[pa.Table]:
+        if self._needs_ray:
+            return map_rows([stage], tasks, "cpu")
+        return map(stage.build(Seat("cpu", local_cores())), each_row(tasks))

@@ -1,0 +1,100 @@
+"""`oneshot ingest`: labelled photos, or a packed set of crops, to shards."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.commands.ingest.folder import SPILLS, Workplace
+from oneshot_dist.commands.ingest.packed.pieces import find_packed
+from oneshot_dist.commands.ingest.packed.stage import shard_packed
+from oneshot_dist.commands.ingest.photos import shard_photos
+from oneshot_dist.errors import BadSourceError, OneShotError
+from oneshot_dist.execution.cluster import is_embedded
+from oneshot_dist.faces.finder import read_detector
+from oneshot_dist.files.labelled_photos import list_source
+from oneshot_dist.files.spreadsheet import write_csv
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.records import StoredFile, fingerprint, sha256
+from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard, Shards, ShardsManifest
+from oneshot_dist.formats.shards.stats import SKIPPED, Census, take_census
+from oneshot_dist.formats.tables import write_table
+from oneshot_dist.messages import notice
+from oneshot_dist.spec import IngestSpec
+
+# Starting Ray would take longer than these do.
+_FEW_PHOTOS, _FEW_BYTES = 2000, 16 << 20
+
+
+def run(spec: IngestSpec) -> dict[str, Any]:
+    source, root = Location.of(spec.source), Location.of(spec.out)
+    packed = find_packed(source)
+    if root == source or (root.is_within(source) and not packed):
+        raise OneShotError(f"{root}: the shards cannot lie inside the source folder")
+    listing = None if packed else list_source(source)
+    # Packed crops are never searched for faces; a detector given with them is kept for tagging.
+    detector = read_detector(spec.detector or ("none" if packed else "yunet"))
+    inputs = fingerprint(packed or listing, detector and sha256(detector), spec.face, spec.size)
+    is_small = (
+        len(listing.photos) <= _FEW_PHOTOS if listing else sum(file.size for file in packed) <= _FEW_BYTES
+    )
+    place, census = Workplace(root, inputs, needs_ray=not (is_small and is_embedded())), None
+    if not (root / MANIFEST).is_file():
+        with place.working():
+            names, shards = (
+                shard_photos(listing, place, spec, detector)
+                if listing
+                else shard_packed(packed, place, spec.size)
+            )
+            census = take_census(root, shards, names)
+            if not any(shard.images for shard in shards):
+                raise _nothing_usable(source, census.skipped_photos)
+            finish_shards(root, inputs, spec.size, detector, shards, census)
+    (root / SPILLS).delete_folder()
+    finished = Shards.open(root)
+    return _summary(
+        finished,
+        census or take_census(root, finished.manifest.shards, finished.people()["name"].combine_chunks()),
+    )
+
+
+def finish_shards(
+    root: Location, inputs: str, size: int, detector: bytes | None, shards: list[Shard], census: Census
+) -> None:
+    write_csv(root / "skipped.csv", SKIPPED.names, [census.skipped_photos, census.skipped_people])
+    manifest = ShardsManifest(
+        fingerprint=inputs,
+        crop_size=size,
+        detector=StoredFile.write_once(root, ".onnx", detector) if detector else None,
+        people=write_table(root, "people.parquet", census.people),
+        shards=shards,
+        images=sum(shard.images for shard in shards),
+        skipped=len(census.skipped_photos),
+    )
+    (root / MANIFEST).write(manifest.to_bytes())
+
+
+def _nothing_usable(source: Location, skipped: pa.Table) -> BadSourceError:
+    if not len(skipped):
+        return BadSourceError(f"{source}: holds no images")
+    first = skipped.slice(0, 1).to_pylist()[0]
+    hint = " If the images are already face crops, use --detector none." * (first["reason"] == "no_faces")
+    return BadSourceError(
+        f"{source}: no photo can be used. For example, {first['path']}: {first['detail']}.{hint}"
+    )
+
+
+def _summary(shards: Shards, census: Census) -> dict[str, Any]:
+    manifest = shards.manifest
+    if manifest.skipped or len(census.skipped_people):
+        notice(f"What was skipped is listed, with reasons, in {shards.root / 'skipped.csv'}")
+    reasons = pc.value_counts(census.skipped_photos["reason"]).to_pylist()
+    return {
+        "images": manifest.images,
+        "people": int(census.people["photos"].to_numpy().astype(bool).sum()),
+        "strangers": manifest.images - int(census.people["photos"].to_numpy().sum()),
+        "skipped": manifest.skipped,
+        "skipped_reasons": {each["values"]: each["counts"] for each in reasons},
+        "skipped_people": len(census.skipped_people),
+        "out": shards.root.url,
+    }

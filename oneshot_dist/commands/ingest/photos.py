@@ -1,0 +1,38 @@
+"""Ingests a list of photos."""
+
+import numpy as np
+import pyarrow as pa
+
+from oneshot_dist.commands.ingest.folder import SHARD_PHOTOS, Workplace
+from oneshot_dist.files.labelled_photos import Listing
+from oneshot_dist.formats.shards.shard_set import STRANGER, Shard
+from oneshot_dist.spec import IngestSpec
+
+_SHARDS_WANTED = 64  # so that a small set still keeps many cores busy
+
+
+def shard_photos(
+    listing: Listing, place: Workplace, spec: IngestSpec, detector: bytes | None
+) -> tuple[pa.Array, list[Shard]]:
+    """Returns the people's names, in the order of their labels, and the shards."""
+    labels = {name: label for label, name in enumerate(listing.names)} | {"": STRANGER}
+    rows = [
+        {"key": key, "label": labels[name], "path": entry.url, "size": entry.size}
+        for key, (entry, name) in enumerate(listing.photos)
+    ]
+    tasks = _deal_into_shards(pa.Table.from_pylist(rows))
+    shards = place.write_shards(
+        "oneshot_dist.commands.ingest.cropper:Cropper", (place.root, spec, detector), tasks
+    )
+    return pa.array(listing.names, pa.string()), shards
+
+
+def _deal_into_shards(photos: pa.Table) -> pa.Table:
+    """Shuffled across people, so that any run of samples makes a fair batch."""
+    size = int(np.clip(len(photos) // _SHARDS_WANTED, SHARD_PHOTOS[0], SHARD_PHOTOS[-1]))
+    # RandomState's streams never change, so a run resumed under a newer NumPy deals alike.
+    shuffled = photos.take(np.random.RandomState(0).permutation(len(photos))).to_struct_array()
+    shards = [shuffled[start : start + size].combine_chunks() for start in range(0, len(photos), size)]
+    return pa.table(
+        {"photos": pa.chunked_array([pa.ListArray.from_arrays([0, len(each)], each) for each in shards])}
+    )

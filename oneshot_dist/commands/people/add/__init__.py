@@ -1,0 +1,1 @@
+"""`oneshot people add`: enrols people from photos, with no training."""

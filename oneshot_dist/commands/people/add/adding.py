@@ -1,0 +1,248 @@
+"""`people add`: enrols people from photos, with no training and no cluster."""
+
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from oneshot_dist.commands.people.add.look_alikes import LookAlike, find_look_alikes
+from oneshot_dist.commands.people.add.requests import Request
+from oneshot_dist.commands.people.add.trained_photos import Candidates, find_trained
+from oneshot_dist.commands.people.editing import classes_called, find_class
+from oneshot_dist.errors import BadImageError, OneShotError
+from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.faces.finder import FaceFinder
+from oneshot_dist.faces.labelled_face import FaceChoice
+from oneshot_dist.files.images import decode_photo, encode_crop
+from oneshot_dist.files.photos import read_photo_file
+from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.formats.model.tombstones import Tombstones
+from oneshot_dist.formats.model.version import Model, ModelManifest, rows_of_labels
+from oneshot_dist.formats.tables import read_table
+from oneshot_dist.messages import notice
+from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
+from oneshot_dist.recognize.enrolment.revision import Enrolment, enrol
+
+MAX_PHOTOS = 50_000
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    faces: list[bytes]  # These are the crops of all the photo's faces, if it has any.
+
+
+_Crops = dict[str, bytes | _Refusal]  # by path
+
+
+@dataclass
+class _Plan:
+    """What one attempt to commit will do. If another change is committed first, it is made anew."""
+
+    enrolments: list[Enrolment] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # Each path has the reason for it.
+    look_alikes: list[LookAlike] = field(default_factory=list)
+
+
+def add(
+    root: Location,
+    requests: list[Request],
+    detector: str | None = None,
+    face: FaceChoice = "dominant",
+    different_person: bool = False,
+) -> dict[str, Any]:
+    """For one person, a photo that cannot be used stops it. For many, that photo is skipped and reported.
+
+    `different_person` is the user's word that a look-alike is not the person whom they resemble.
+    """
+    paths = list(dict.fromkeys(path for request in requests for path in request.photos))
+    if len(paths) > MAX_PHOTOS:
+        raise OneShotError(
+            f"there are {len(paths):,} photos to add; it takes {MAX_PHOTOS:,}, and train takes more"
+        )
+    crops = _crops(Model.open(root), paths, detector, _checked_choice(face, len(paths)))
+    plan = _Plan()
+
+    def extended(model: Model) -> ModelManifest:
+        nonlocal plan
+        features = CropFeatures(model)
+        plan = _plan(model, requests, crops, features)
+        plan.look_alikes = find_look_alikes(model, plan.enrolments, features)
+        if not different_person:
+            _skip_look_alikes(plan, crops)
+        if plan.skipped and (len(requests) == 1 or len(plan.skipped) == len(paths)):
+            raise OneShotError("{}: {}".format(*next(iter(plan.skipped.items()))))
+        if not (enrolments := plan.enrolments):
+            return model.manifest
+        whom = enrolments[0].person["person_id"] if len(enrolments) == 1 else f"{len(enrolments)} people"
+        return enrol(model, enrolments, f"add {whom}", features).manifest
+
+    model = Model.revise(root, extended)
+    for path, reason in plan.skipped.items():
+        notice(f"warning: skipped {path}: {reason}")
+    return _summary(model, plan)
+
+
+def _summary(model: Model, plan: _Plan) -> dict[str, Any]:
+    enrolments = plan.enrolments
+    return {
+        "version": model.version,
+        "person_id": enrolments[0].person["person_id"] if len(enrolments) == 1 else None,
+        "new_people": sum(not enrolment.replaces for enrolment in enrolments),
+        "known_people": sum(bool(enrolment.replaces) for enrolment in enrolments),
+        "photos": sum(len(enrolment.photos) for enrolment in enrolments),
+        "skipped": len(plan.skipped),
+        "look_alikes": [
+            {"person_id": person["person_id"], "like": other["person_id"], "score": round(score, 4)}
+            for person, _, other, score in plan.look_alikes
+        ],
+        "threshold": model.manifest.threshold.value,
+    }
+
+
+def _checked_choice(face: FaceChoice, photos: int) -> FaceChoice:
+    if face in ("dominant", "central"):
+        return face
+    if not str(face).isdecimal():
+        raise OneShotError(f"--face {face}: expected dominant, central or a face's number")
+    if photos > 1:
+        raise OneShotError(f"--face {face}: a number picks a face in one photo, and {photos} were given")
+    return int(face)
+
+
+def _crops(model: Model, paths: list[str], detector: str | None, choice: FaceChoice) -> _Crops:
+    sight = Sight.choose(detector, model)
+    finder = FaceFinder(sight.detector, model.manifest.crop_size)
+
+    def crop(path: str) -> bytes | _Refusal:
+        try:
+            photo = decode_photo(read_photo_file(path, Location(path).entry().size))
+            sight.require_crop(photo)
+        except BadImageError as error:
+            return _Refusal(error.detail, [])
+        try:
+            return encode_crop(finder.enrolment_crop(photo, choice))
+        except BadImageError as error:
+            advice = ". Pick one with --face NUMBER" if error.status == "ambiguous" else ""
+            faces = [encode_crop(finder.crop(photo, marks)) for marks in finder.find(photo).landmarks]
+            return _Refusal(error.detail + advice, faces)
+
+    return dict(zip(paths, at_once(crop, paths, local_cores()), strict=True))
+
+
+def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFeatures) -> _Plan:
+    """A photo that its person already has is left out, so that running again changes nothing."""
+    skipped = {path: crop.reason for path, crop in crops.items() if isinstance(crop, _Refusal)}
+    owners, merged = defaultdict(set), model.manifest.merged
+    for file in model.manifest.enrolled:
+        for photo in read_table(model.root, file).to_pylist():
+            owners[hash(photo["jpeg"])].add(merged.get(photo["person_id"], photo["person_id"]))
+    trained_as = {}
+    for number, person_id, trained in _trained_crops(model, requests, crops, features):
+        trained_as[number] = person_id
+        for crop in trained:
+            owners[hash(crop)].add(person_id)
+
+    tombstones = Tombstones.read(model.root).of_names(request.details.get("name") for request in requests)
+    found: dict[str, Enrolment] = {}
+    for number, (request, tombstone) in enumerate(zip(requests, tombstones, strict=True)):
+        jpegs = {jpeg: path for path in request.photos if isinstance(jpeg := crops[path], bytes)}
+        if not jpegs:
+            continue
+        if number in trained_as:  # The person may have been renamed or merged since.
+            row: int | None = find_class(model, trained_as[number])
+        else:
+            row = _whose(model, request, {person for jpeg in jpegs for person in owners[hash(jpeg)]})
+        if row is None and tombstone and not request.new:
+            reason = "someone of this name was erased; for another person with the same name, add --new"
+            skipped |= dict.fromkeys(request.photos, reason)
+            continue
+        known: dict[str, Any] = (
+            {"person_id": secrets.token_hex(8), "labels": []} if row is None else model.person(row)
+        )
+        person = request.details | {key: value for key, value in known.items() if value is not None}
+        entry = found.setdefault(person["person_id"], Enrolment(person, [] if row is None else [row], []))
+        entry.photos.extend(
+            {"person_id": person["person_id"], "jpeg": jpeg, "source": request.photos[path]}
+            for jpeg, path in jpegs.items()
+            if person["person_id"] not in owners[hash(jpeg)]
+        )
+    return _Plan([enrolment for enrolment in found.values() if enrolment.photos], skipped)
+
+
+def _trained_crops(
+    model: Model, requests: list[Request], crops: _Crops, features: CropFeatures
+) -> list[tuple[int, str, set[bytes]]]:
+    """Returns a request's number, a person's id, and the request's crops that this person was trained on."""
+    numbers, candidates = [], []
+    for number, (request, rows) in enumerate(zip(requests, _trained_rows(model, requests), strict=True)):
+        given = [crops[path] for path in request.photos]
+        usable = [crop for crop in given if isinstance(crop, bytes)]
+        refused = [face for crop in given if isinstance(crop, _Refusal) for face in crop.faces]
+        for row in rows if usable else ():
+            numbers.append(number)
+            candidates.append(Candidates(row, usable, refused))
+    ids = [model.person(entry.row)["person_id"] for entry in candidates]
+    return [
+        (number, model.manifest.merged.get(person_id, person_id), trained)
+        for number, person_id, trained in zip(
+            numbers, ids, find_trained(model, candidates, features), strict=True
+        )
+        if trained
+    ]
+
+
+def _trained_rows(model: Model, requests: list[Request]) -> list[list[int]]:
+    """Returns, for each request, the classes that training made for its name or its person.
+
+    They may have been retired since, but they still describe the training photos and no others.
+    """
+    trained = model.manifest.scoring.cohort_classes
+    names = pa.array([request.details.get("name") for request in requests], pa.string())
+    labelled = rows_of_labels(names, model.people(["labels"])[:trained]).to_pylist()
+    found = []
+    for request, labelled_row in zip(requests, labelled, strict=True):
+        called = classes_called(model, request.person_id or request.details["name"])
+        ids = {model.person(row)["person_id"] for row in called}
+        ids |= {old for old, new in model.manifest.merged.items() if new in ids}
+        rows = {labelled_row, *(model.rows_of(list(ids)).tolist() if ids else ())}
+        found.append(sorted(row for row in rows if row is not None and row < trained))
+    return found
+
+
+def _skip_look_alikes(plan: _Plan, crops: _Crops) -> None:
+    paths = defaultdict(list)
+    for path, crop in crops.items():
+        if isinstance(crop, bytes):
+            paths[crop].append(path)
+    refused = set()
+    for person, jpegs, other, score in plan.look_alikes:
+        reason = (
+            f"given for {person['name']}, but looks like {other['name']} (score {score:.2f}). If they are "
+            f"one person, add it under that name; if they are two, add --different-person"
+        )
+        plan.skipped |= {path: reason for jpeg in jpegs for path in paths[jpeg]}
+        refused |= {(person["person_id"], jpeg) for jpeg in jpegs}
+    for enrolment in plan.enrolments:
+        enrolment.photos[:] = [
+            photo for photo in enrolment.photos if (photo["person_id"], photo["jpeg"]) not in refused
+        ]
+    plan.enrolments = [enrolment for enrolment in plan.enrolments if enrolment.photos]
+    plan.look_alikes = []
+
+
+def _whose(model: Model, request: Request, have_these_photos: set[str]) -> int | None:
+    if request.person_id:
+        return find_class(model, request.person_id)
+    name, wikidata = request.details["name"], request.details.get("wikidata")
+    namesakes = {row: model.person(row) for row in classes_called(model, name)}
+    if again := [row for row, each in namesakes.items() if each["person_id"] in have_these_photos]:
+        return again[0]
+    if wikidata and (row := model.classes_of(pa.array([wikidata]), "wikidata")[0].as_py()) is not None:
+        return row
+    possible = [row for row, each in namesakes.items() if not (wikidata and each["wikidata"])]
+    if request.new or not possible:
+        return None
+    return possible[0] if len(possible) == 1 else find_class(model, name)

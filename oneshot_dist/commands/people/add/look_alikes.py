@@ -1,0 +1,83 @@
+"""Finds photos about to be enrolled that seem to show someone other than the person they are given for."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
+from oneshot_dist.recognize.enrolment.revision import Enrolment
+from oneshot_dist.recognize.scoring.nearest_classes import nearest_others
+
+_NEWCOMERS_A_PASS = 1024
+_NO_CLASS = -1
+
+
+class LookAlike(NamedTuple):
+    person: dict[str, Any]  # The photos were given for this person.
+    crops: list[bytes]
+    other: dict[str, Any]  # They look like this one, who is enrolled or is being added too.
+    score: float
+
+
+def find_look_alikes(model: Model, enrolments: list[Enrolment], features: CropFeatures) -> list[LookAlike]:
+    """Compares each newcomer as a whole, and then every other photo alone, with everyone else."""
+    newcomers = [enrolment for enrolment in enrolments if not enrolment.replaces]
+    threshold = model.manifest.threshold
+    alike = threshold.evidence.alike(model.classes + len(newcomers))
+    least = min(threshold.value or 1, alike)
+    found = list(_among_newcomers(model, newcomers, features, least, alike)) if newcomers else []
+    flagged = {look_alike.person["person_id"] for look_alike in found}
+    others = [
+        enrolment
+        for enrolment in enrolments
+        if enrolment.person["person_id"] not in flagged and (enrolment.replaces or len(enrolment.photos) > 1)
+    ]
+    return found + (list(_among_photos(model, others, features, least)) if others else [])
+
+
+def _among_newcomers(
+    model: Model, newcomers: list[Enrolment], features: CropFeatures, least: float, alike: float
+) -> Iterator[LookAlike]:
+    """Two newcomers who look alike are both reported, since nothing shows which name is the wrong one."""
+    centres = normalize(torch.stack([features(newcomer.crops).sum(0) for newcomer in newcomers]))
+    scores, rows = nearest_others(model, centres, np.full(len(newcomers), _NO_CLASS))
+    for number, (cosine, twin) in enumerate(_nearest_in_batch(centres)):
+        person, crops = newcomers[number].person, newcomers[number].crops
+        if scores[number] >= least:
+            yield LookAlike(person, crops, model.person(int(rows[number])), float(scores[number]))
+        elif cosine >= alike:
+            yield LookAlike(person, crops, newcomers[twin].person, cosine)
+
+
+def _nearest_in_batch(centres: Tensor) -> Iterator[tuple[float, int]]:
+    for start in range(0, len(centres), _NEWCOMERS_A_PASS):
+        cosines = centres[start : start + _NEWCOMERS_A_PASS] @ centres.T
+        cosines.diagonal(start).fill_(-torch.inf)
+        best = cosines.max(1)
+        yield from zip(best.values.tolist(), best.indices.tolist(), strict=True)
+
+
+def _among_photos(
+    model: Model, enrolments: list[Enrolment], features: CropFeatures, least: float
+) -> Iterator[LookAlike]:
+    """A photo is reported only if it is more like someone else than like its own person."""
+    known_rows = [enrolment.replaces[0] for enrolment in enrolments if enrolment.replaces]
+    centres = dict(zip(known_rows, torch.from_numpy(model.centres(np.array(known_rows, int))), strict=True))
+    photos, rows, own_scores = [], [], []
+    for enrolment in enrolments:
+        given = features(enrolment.crops)
+        row = enrolment.replaces[0] if enrolment.replaces else _NO_CLASS
+        # A newcomer has no centre yet, so each photo is compared with the mean of their other photos.
+        own_centre = centres[row] if enrolment.replaces else normalize(given.sum(0) - given)
+        photos += [(enrolment.person, crop) for crop in enrolment.crops]
+        rows += [row] * len(given)
+        own_scores += (given * own_centre).sum(1).tolist()
+    scores, others = nearest_others(model, features(crop for _, crop in photos), np.array(rows))
+    for (person, crop), score, other, own_score in zip(photos, scores, others, own_scores, strict=True):
+        if score >= least and score > own_score:
+            yield LookAlike(person, [crop], model.person(int(other)), float(score))

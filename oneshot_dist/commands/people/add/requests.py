@@ -1,0 +1,80 @@
+"""What someone asks `people add` for."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from oneshot_dist.commands.people.editing import checked_details
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.labelled_photos import list_source
+from oneshot_dist.files.photos import list_photos
+from oneshot_dist.files.spreadsheet import read_csv, resolve_path
+from oneshot_dist.files.storage import Location
+
+
+@dataclass
+class Request:
+    """Photos of one person: the one with `person_id`, or else with that name, unless they are `new`."""
+
+    details: dict[str, str]
+    photos: dict[str, str | None]  # each path, and a note of where it is from
+    person_id: str | None = None
+    new: bool = False
+
+
+def one_person(
+    photos: list[str],
+    name: str | None,
+    person_id: str | None,
+    new: bool,
+    wikidata: str | None,
+    source: str | None,
+) -> Request:
+    if not photos or bool(name) == bool(person_id) or (new and person_id):
+        raise OneShotError("give photos, and either a name or the id of someone enrolled")
+    paths = []
+    for place in map(Location.of, photos):
+        if not (
+            found := sorted(each.url for each in list_photos(place)) if place.is_folder() else [place.url]
+        ):
+            raise OneShotError(f"{place}: no photos found")
+        paths += found
+    return Request(checked_details(name, wikidata, source), dict.fromkeys(paths, source), person_id, new)
+
+
+def many_people(source: Location) -> list[Request]:
+    """From a folder for each person, or from a CSV, where namesakes differ in their ids or Wikidata ids."""
+    rows, items = [], defaultdict(set)
+    for line, path, name, person_id, wikidata, note in _rows(source):
+        try:
+            details = checked_details(None if person_id else name, wikidata, note)
+        except OneShotError as error:
+            raise OneShotError(f"{source}, line {line}: {error}") from None
+        rows.append((line, path, person_id, details))
+        items[person_id or details["name"]].update([details["wikidata"]] if wikidata else [])
+    requests: dict[tuple[str, ...], Request] = {}
+    owners: dict[str, Request] = {}
+    for line, path, person_id, details in rows:
+        who = person_id or details["name"]
+        if len(item := {details["wikidata"]} if "wikidata" in details else items[who]) > 1:
+            raise OneShotError(
+                f"{source}, line {line}: several people are called {who!r}; give the Wikidata id"
+            )
+        request = requests.setdefault((who, *item), Request({}, {}, person_id or None))
+        request.details, request.photos[path] = details | request.details, details.get("source")
+        if owners.setdefault(path, request) is not request:
+            raise OneShotError(f"{source}, line {line}: {path} is given for two people")
+    if not requests:
+        raise OneShotError(f"{source}: no photos found")
+    return list(requests.values())
+
+
+def _rows(source: Location) -> list[tuple[int, str, str, str, str, str]]:
+    if not source.is_file():
+        return [(0, file.url, name, "", "", "") for file, name in list_source(source).photos]
+    if not source.name.lower().endswith((".csv", ".tsv", ".txt")):
+        raise OneShotError(f"{source}: say whose photo this is with --name, or give a folder or a CSV")
+    rows = read_csv(source, ["path", "person|name"], ["person_id", "wikidata|wikidata_id", "source"])
+    return [
+        (line, resolve_path(path, source.parent), name, person_id, wikidata, note)
+        for line, (path, name, person_id, wikidata, note) in rows
+    ]

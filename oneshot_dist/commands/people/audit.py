@@ -1,0 +1,85 @@
+"""`review audit`: likely wrong labels, and one person under two names."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.uses import Place
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.shards.shard_set import STRANGER, Shards
+from oneshot_dist.messages import notice
+from oneshot_dist.recognize.embedder import local_device
+from oneshot_dist.recognize.scoring.nearest_classes import nearest_others
+from oneshot_dist.recognize.scoring.scorer_stage import features_of
+from oneshot_dist.recognize.shard_scoring import embed_shards
+
+COLUMNS = ("finding", "person", "person_id", "other", "other_id", "score", "own_score", "path")
+MAX_PHOTOS = 2_000_000
+
+
+def audit(model: Model, shards: Location | None) -> list[dict[str, Any]]:
+    """It compares every person and photo with every person, so time grows with that product."""
+    model.require_people()
+    device, photos = local_device("auto"), None
+    place = Place(shards) if shards else model.training_shards()
+    if place.is_usable:
+        photos = Shards.open(place.location)
+    elif place.belongs_to:
+        notice(
+            f"warning: {place.location} belongs to {place.belongs_to}, so no photo's label is checked; "
+            "to check them, name the shards in the command"
+        )
+    else:
+        notice(f"warning: {place.location} is gone, so no photo's label is checked")
+    if max(model.classes, photos.manifest.images if photos else 0) > MAX_PHOTOS:
+        raise OneShotError(f"{model.root}: an audit takes at most {MAX_PHOTOS:,} people and as many photos")
+    return _two_names(model, device) + (_wrong_labels(model, photos, device) if photos else [])
+
+
+def _two_names(model: Model, device: str) -> list[dict[str, Any]]:
+    rows = np.flatnonzero(model.is_living)
+    pairs: dict[frozenset[int], dict[str, Any]] = {}
+    scores, others = nearest_others(model, torch.from_numpy(model.centres(rows)).to(device), rows)
+    for at in np.argsort(-scores):
+        if scores[at] < model.manifest.threshold.evidence.alike(model.classes):
+            break
+        pairs.setdefault(
+            frozenset((rows[at], others[at])), _finding(model, "two_names", rows[at], others[at], scores[at])
+        )
+    return list(pairs.values())
+
+
+def _wrong_labels(model: Model, shards: Shards, device: str) -> list[dict[str, Any]]:
+    faces = embed_shards(model, shards, "auto")
+    faces = faces.filter(faces["truth"].to_numpy() != STRANGER)
+    features, truth = normalize(features_of(faces, model.manifest.dims)), faces["truth"].to_numpy()
+    _, owners, counts = torch.tensor(truth).unique(return_inverse=True, return_counts=True)
+    sums = features.new_zeros(len(counts), features.shape[1]).index_add_(0, owners, features)
+    own = (features * normalize(sums[owners] - features)).sum(1).numpy()  # with the person's other photos
+    scores, others = nearest_others(model, features.to(device), truth)
+    evidence = model.manifest.threshold.evidence
+    is_odd = (own < evidence.unlike) | (
+        (scores > own + evidence.deviation) & (scores >= evidence.alike(model.classes))
+    )
+    return [
+        _finding(model, "wrong_label", truth[at], others[at], scores[at])
+        | {"own_score": round(float(own[at]), 4), "path": faces["path"][at].as_py()}
+        for at in sorted(np.flatnonzero(is_odd & (counts[owners] > 1).numpy()), key=own.__getitem__)
+    ]
+
+
+def _finding(model: Model, kind: str, row: int, other: int, score: float) -> dict[str, Any]:
+    first, second = model.person(row), model.person(other)
+    values = (
+        kind,
+        first["name"],
+        first["person_id"],
+        second["name"],
+        second["person_id"],
+        round(float(score), 4),
+    )
+    return dict(zip(COLUMNS, (*values, None, None), strict=True))

@@ -1,0 +1,72 @@
+"""`model diff`: what a new version would do to an archive."""
+
+import heapq
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from oneshot_dist.errors import BadImageError, OneShotError
+from oneshot_dist.execution.progress import Bars
+from oneshot_dist.faces.boxes import overlaps
+from oneshot_dist.files.photos import list_photos, read_photo_file
+from oneshot_dist.files.storage import FileEntry, Location, at_once
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.cpu_search import HostSearch
+from oneshot_dist.recognize.identifier import Face, Identifier, Looker, Sighting
+
+
+def diff(
+    root: Location, corpus: Location, old: int | None, new: int | None, sample: int, detector: str | None
+) -> dict[str, Any]:
+    """The tags that differ between two versions, on the same sample of photos each time."""
+    after = Model.open(root, new)
+    if not old and after.version == 1:
+        raise OneShotError(f"{root}: has no earlier version to compare with")
+    before = Model.open(root, old or after.version - 1)
+    files = heapq.nsmallest(sample, list_photos(corpus), lambda file: zlib.crc32(file.url.encode()))
+    if not files:
+        raise OneShotError(f"{corpus}: no photos found")
+    sights = {(each.manifest.embedder_id, str(each.manifest.detector)): each for each in (before, after)}
+    lookers = [Looker(model, detector, "auto") for model in sights.values()]  # usually one
+    name_before, name_after = Identifier(before, "auto"), Identifier(after, "auto")
+    photos, faces, changes = 0, 0, []
+    for url, old_sighting, new_sighting in _look(sorted(files), lookers):
+        was, now = name_before(old_sighting), name_after(new_sighting)
+        photos, faces = photos + 1, faces + len(now)
+        changes += [{"path": url, **change} for change in _changes(was, now)]
+    return {"from": before.version, "to": after.version, "photos": photos, "faces": faces, "changes": changes}
+
+
+def _look(files: list[FileEntry], lookers: list[Looker]) -> Iterator[tuple[str, Sighting, Sighting]]:
+    """What the first and the last looker see, in each photo that both can use."""
+
+    def read(file: FileEntry) -> bytes:
+        with suppress(BadImageError):
+            return read_photo_file(file.url, file.size)
+        return b""  # which no looker can use
+
+    with Bars() as bars:
+        for start in range(0, len(files), HostSearch.GROUP):
+            group = files[start : start + HostSearch.GROUP]
+            images = at_once(read, group)
+            seen = [looker.at_files(images) for looker in lookers]
+            yield from (
+                (group[at].url, first, seen[-1][at]) for at, first in seen[0].items() if at in seen[-1]
+            )
+            bars.show("Comparing", start + len(group), len(files))
+
+
+def _changes(was: list[Face], now: list[Face]) -> Iterator[dict[str, Any]]:
+    boxes = (np.array([face[:4] for face in each], float).reshape(-1, 4) for each in (was, now))
+    same = overlaps(*boxes) >= 0.5
+    pairs: list[tuple[Any, Any]] = [(was[a], now[b]) for a, b in np.argwhere(same)]
+    pairs += [(face, None) for at, face in enumerate(was) if not same[at].any()]
+    pairs += [(None, face) for at, face in enumerate(now) if not same[:, at].any()]
+    for first, second in pairs:
+        tags = [(face.person_id, face.person) if face else (None, None) for face in (first, second)]
+        if tags[0] != tags[1]:
+            left, top, *_ = second or first
+            yield {"left": left, "top": top, "before": tags[0][1], "after": tags[1][1]}

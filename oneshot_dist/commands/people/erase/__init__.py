@@ -1,0 +1,1 @@
+"""`oneshot people erase`: removes a person from everything that was stored."""

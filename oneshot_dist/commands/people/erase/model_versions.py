@@ -1,0 +1,115 @@
+"""Removes a person from every version of a model. It is the one thing that rewrites old versions."""
+
+import re
+import secrets
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.commands.people.erase.mixtures import Mixtures, Separation
+from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.formats.lease import Claim
+from oneshot_dist.formats.model.classes import Chunk
+from oneshot_dist.formats.model.tombstones import Tombstone
+from oneshot_dist.formats.model.version import PEOPLE, Model, ModelManifest
+from oneshot_dist.formats.records import CommitLog, StoredFile, fingerprint
+from oneshot_dist.formats.tables import read_table, write_table
+
+_OUR_FOLDER = re.compile(r"versions/[0-9a-f]{16}/")
+_NOBODY = {"photos": 0, "low_shot": True, "seen": False, "enrolment": "", "labels": []}
+
+
+def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
+    """Returns how many versions held the person.
+
+    Their rows stay, as zeros, so that no one else's class number changes. `claim` is the caller's sole right
+    to change the model: files are deleted here that any other change would be reading or about to commit.
+    """
+    versions, log = list(Model.versions(root)), CommitLog(root, ModelManifest)
+    scrubber, mixtures = _Scrubber(root, tombstone.ids), Mixtures(versions, tombstone)
+    held, in_use = 0, set()
+    while versions:
+        # Newest first, so that if this is stopped, the history of each version still to be done is intact.
+        model = versions.pop()
+        manifest = scrubber.version(model, mixtures.separate(model))
+        if manifest != model.manifest:
+            claim.require_held()
+            log.overwrite(model.version, manifest)
+        held += manifest.people != model.manifest.people
+        in_use |= {file.path for file in manifest.files()}
+    # Besides the replaced files, a killed training or addition may have left some with the person in them.
+    stored = {file.url.removeprefix(f"{root}/") for file in (root / "versions").files()}
+    claim.require_held()
+    at_once(Location.delete, [root / path for path in filter(_OUR_FOLDER.match, stored - in_use)])
+    return held
+
+
+class _Scrubber:
+    """Rewrites a version's files. Versions share files, so each is rewritten only once."""
+
+    def __init__(self, root: Location, ids: list[str]) -> None:
+        self._root, self._ids = root, ids
+        self._tables: dict[str, StoredFile] = {}
+        self._people_counts: dict[str, int] = {}
+        self._chunks: dict[str, Chunk] = {}
+
+    def version(self, model: Model, separation: Separation) -> ModelManifest:
+        manifest, ids = model.manifest, self._ids
+        rows = np.union1d(model.rows_of(ids), separation.removed_rows).astype(np.int64)
+        is_not_theirs, is_not_their_row = ~pc.field("person_id").isin(ids), ~pc.field("row").isin(rows)
+        changes: dict[str, object] = {
+            "erased": sorted({*manifest.erased, *ids}),
+            "merged": separation.merged,
+            "enrolled": [self._filtered(file, is_not_theirs) for file in manifest.enrolled],
+        }
+        if len(rows):
+            changes |= {
+                "gallery": fingerprint(manifest.gallery, ids),
+                "retired": sorted({*manifest.retired, *rows.tolist()} - set(separation.restored_rows)),
+                "chunks": [self._chunk(chunk, rows) for chunk in manifest.chunks],
+                "people": self._people(manifest.people, rows),
+                "references": [self._filtered(file, is_not_their_row) for file in manifest.references],
+            }
+        return manifest.model_copy(update=changes)
+
+    def _filtered(self, file: StoredFile, wanted: pc.Expression) -> StoredFile:
+        return self._rewritten(file, lambda table: table.filter(wanted))
+
+    def _people(self, files: list[StoredFile], rows: np.ndarray) -> list[StoredFile]:
+        rewritten, first = [], 0
+        for file in files:
+            if file.path not in self._people_counts:
+                self._people_counts[file.path] = len(read_table(self._root, file, ["photos"]))
+            rewritten.append(self._rewritten(file, partial(_blanked, rows=rows - first)))
+            first += self._people_counts[file.path]
+        return rewritten
+
+    def _rewritten(self, file: StoredFile, change: Callable[[pa.Table], pa.Table]) -> StoredFile:
+        if file.path not in self._tables:
+            old = read_table(self._root, file)
+            new, path = change(old), f"{_new_folder()}/{file.path.rpartition('/')[2]}"
+            self._tables[file.path] = file if new.equals(old) else write_table(self._root, path, new)
+        return self._tables[file.path]
+
+    def _chunk(self, chunk: Chunk, rows: np.ndarray) -> Chunk:
+        key, is_theirs = chunk.files["weights"].path, np.isin(chunk.first + np.arange(chunk.rows), rows)
+        if is_theirs.any() and key not in self._chunks:
+            arrays = chunk.read(self._root)
+            for name in ("weights", "centres", "offsets", "tuple_vectors", "tuple_baselines"):
+                getattr(arrays, name)[is_theirs] = 0
+            arrays.photo_vectors[np.repeat(is_theirs, arrays.photo_counts)] = 0
+            self._chunks[key] = Chunk.write(self._root, _new_folder(), chunk.first, arrays)
+        return self._chunks.get(key, chunk)
+
+
+def _blanked(people: pa.Table, rows: np.ndarray) -> pa.Table:
+    numbers = np.arange(len(people))
+    places = np.where(np.isin(numbers, rows), len(people), numbers)
+    return pa.concat_tables([people, pa.Table.from_pylist([_NOBODY], PEOPLE)]).take(places)
+
+
+def _new_folder() -> str:
+    return f"versions/{secrets.token_hex(8)}"

@@ -1,0 +1,35 @@
+"""A model's versions: listing them, and going back to one."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.version import Model, ModelManifest
+
+
+def list_versions(root: Location) -> list[dict[str, Any]]:
+    Model.open(root)
+    return [
+        {
+            "version": model.version,
+            "made": datetime.fromtimestamp(model.manifest.made, UTC).isoformat(timespec="seconds"),
+            "change": model.manifest.change,
+            "people": model.classes - len(model.manifest.retired),
+            "threshold": model.manifest.threshold.value,
+            "embedder": model.manifest.embedder_id[:8],
+        }
+        for model in Model.versions(root)
+    ]
+
+
+def rollback(root: Location, version: int | None = None) -> dict[str, Any]:
+    """Adds a version that is a copy of an older one: by default, the one before the latest."""
+    version = version or max(1, Model.open(root).version - 1)
+
+    def restored(latest: Model) -> ModelManifest:
+        old = Model.open(root, version).manifest
+        return latest.draft(
+            f"rollback to {version}", **{name: value for name, value in old if name not in ("change", "made")}
+        ).manifest
+
+    return {"version": Model.revise(root, restored).version, "restored": version}

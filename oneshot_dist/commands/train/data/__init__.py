@@ -1,0 +1,1 @@
+"""Feeds samples from the shards to the training workers."""

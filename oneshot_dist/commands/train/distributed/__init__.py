@@ -1,0 +1,1 @@
+"""Starts the training workers, gives them their resources, and follows their progress."""

@@ -1,0 +1,53 @@
+"""Gives a training worker its `Context`: under Ray Train, or alone in the driver's own process."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import torch
+import torch.distributed as dist
+
+from oneshot_dist.commands.train.distributed.context import Context
+from oneshot_dist.commands.train.distributed.memory import require_room
+from oneshot_dist.commands.train.plan import Plan
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.execution.cluster import keep_ray_local, local_cores
+from oneshot_dist.nn.ranks import Ranks
+
+Work = Callable[[Plan, Context], Any]
+
+
+def run_in_ray_train(work: Work, config: dict[str, Any]) -> Any:
+    import ray.train.torch
+
+    ranks, device = Ranks.current(), ray.train.torch.get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    report = config["reports"].put_nowait if ranks.rank == 0 else lambda _: None
+    neighbours = ray.train.get_context().get_local_world_size()
+    return _run(work, ray.get(config["plan"]), ranks, device, report, neighbours)
+
+
+def run_alone(work: Work, plan: Plan, report: Callable[..., None]) -> Any:
+    keep_ray_local()  # and Gloo
+    if not dist.is_initialized():  # DeepSpeed needs a group, and keeps it for the life of the process
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    return _run(work, plan, Ranks(), torch.device("cpu"), report, 1)
+
+
+def _run(
+    work: Work, plan: Plan, ranks: Ranks, device: torch.device, report: Callable[..., None], neighbours: int
+) -> Any:
+    cores, on_gpu = max(1, local_cores() // neighbours), device.type == "cuda"
+    torch.set_num_threads(min(cores, 4) if on_gpu else cores)
+    cv2.setNumThreads(1)
+    reading_cores = max(1, cores - 2) if on_gpu else 1 + cores // 16
+    context = Context(ranks, device, cores, reading_cores, report, neighbours)
+    require_room(plan, context)
+    try:
+        return work(plan, context)
+    except torch.OutOfMemoryError:
+        raise OneShotError(
+            f"out of GPU memory on {ranks.size} workers. Twice the accumulation needs half the memory for "
+            "activations; more workers, or bf16_momentum, need less for the head"
+        ) from None

@@ -1,0 +1,136 @@
+"""`oneshot train`: shards to a new model version."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from oneshot_dist.commands.train.distributed.launch import launch
+from oneshot_dist.commands.train.distributed.monitor import monitored
+from oneshot_dist.commands.train.manual_edits import carry_over, people_table
+from oneshot_dist.commands.train.plan import Outcome, Plan, TrainedBackbone
+from oneshot_dist.commands.train.planning import Inputs, make_plan
+from oneshot_dist.commands.train.stored_settings import naming_goal
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.formats.checkpoints import clear_checkpoints
+from oneshot_dist.formats.lease import claimed
+from oneshot_dist.formats.model.threshold import NamingGoal
+from oneshot_dist.formats.model.tombstones import Tombstones
+from oneshot_dist.formats.model.version import Model, ModelManifest, changing, write_people
+from oneshot_dist.formats.records import StoredFile, fingerprint
+from oneshot_dist.formats.shards.erase import apply_tombstones
+from oneshot_dist.messages import notice
+from oneshot_dist.recognize.calibration.threshold import fit_threshold
+from oneshot_dist.spec import TrainSpec
+
+
+def run(spec: TrainSpec) -> dict[str, Any]:
+    inputs = Inputs(spec)
+    # Two would delete each other's half-written checkpoints.
+    with claimed(inputs.root / "training", f"{inputs.root}: another training is writing here"):
+        return _train(spec, inputs)
+
+
+def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
+    if previous := Model.latest(inputs.root):
+        previous.record_use("shards", inputs.shards.root)
+        apply_tombstones(previous, inputs.shards)
+    identity = fingerprint(inputs.identity("model"))
+    if previous and previous.manifest.fingerprint == identity:
+        notice(f"Version {previous.version} was trained from these shards and settings; nothing to do.")
+        return _summary(previous)
+
+    people = inputs.shards.people()
+    plan = make_plan(inputs, people)
+    with monitored(plan.root, spec.metrics, identity[:8]) as monitor:
+        try:
+            outcome = launch(plan, monitor.record)
+        except BaseException as error:
+            (plan.root / plan.folder).delete_folder()  # people's crops must not lie about in no version
+            if isinstance(error, Exception):  # An erase deletes files that the workers need.
+                _require_no_erase_since(inputs, plan)
+            raise
+        monitor.record_norms(outcome.weight_norms)
+
+        def version_after(latest: Model | None) -> ModelManifest:
+            _require_no_erase_since(inputs, plan)
+            table = people_table(plan.roster, people["name"], latest)
+            fresh = Model(
+                plan.root, 0, _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
+            )
+            return (carry_over(fresh, latest) if latest else fresh).manifest
+
+        with changing(plan.root) as claim:
+            model = Model.commit_claimed(plan.root, version_after, claim)
+    model.record_use("shards", inputs.shards.root)
+    clear_checkpoints(plan.root)
+    return _summary(model)
+
+
+def _require_no_erase_since(inputs: Inputs, plan: Plan) -> None:
+    """Discards the training's work if an erase has run meanwhile. Even a repeated one deletes its files."""
+    if Tombstones.read(plan.root).all != inputs.tombstones.all:
+        (plan.root / plan.folder).delete_folder()
+        clear_checkpoints(plan.root)
+        raise OneShotError(f"{plan.root}: someone was erased during this training; run it again")
+
+
+def _goal(spec: TrainSpec, previous: Model | None) -> NamingGoal:
+    """What `calibrate` was asked for stands, unless the threshold's settings have changed since."""
+    goal = naming_goal(spec.threshold)
+    if not previous or previous.manifest.spec["threshold"] != spec.threshold.model_dump():
+        return goal
+    calibrated = previous.manifest.threshold
+    if calibrated.evidence.from_sample or calibrated.goal != goal:
+        notice(
+            "The last version was calibrated. Its goal is kept, but not its sample; calibrate this one too."
+        )
+    return calibrated.goal.model_copy(update={"value": goal.value})
+
+
+def _manifest(
+    plan: Plan, outcome: Outcome, people: pa.Table, identity: str, inputs: Inputs, goal: NamingGoal
+) -> ModelManifest:
+    shards, roster = plan.all_photos.shards, plan.roster
+    detector = shards.read_detector()
+    backbone = TrainedBackbone.load(plan.backbone_record) if plan.backbone_record.is_file() else None
+    return ModelManifest(
+        id=plan.folder.rpartition("/")[2],
+        gallery=plan.folder.rpartition("/")[2],
+        change="train",
+        made=0,
+        erased=sorted(inputs.tombstones.ids),
+        fingerprint=identity,
+        crop_size=shards.manifest.crop_size,
+        detector=StoredFile.write_once(plan.root, ".onnx", detector) if detector else None,
+        embedder=outcome.embedder,
+        dims=plan.dims,
+        people=write_people(plan.root, plan.folder, people),
+        references=outcome.references,
+        chunks=outcome.chunks,
+        scoring=outcome.scoring,
+        threshold=fit_threshold(outcome.evidence, goal, roster.classes),
+        shards=shards.root.url,
+        shards_fingerprint=shards.manifest.fingerprint,
+        spec=plan.spec.model_dump(),
+        summary={
+            "people": roster.classes,
+            "base": roster.base,
+            "low_shot": roster.classes - roster.base,
+            "weight_norms": outcome.weight_norms,
+            "phase_one": backbone and backbone.summary,
+            "verification": outcome.verification,
+        },
+    )
+
+
+def _summary(model: Model) -> dict[str, Any]:
+    threshold = model.manifest.threshold
+    if threshold.value is None:
+        notice(f"warning: this model names nobody: {threshold.basis}")
+    return {
+        "version": model.version,
+        **model.manifest.summary,
+        "people": int(model.is_living.sum()),
+        **threshold.summary(),
+        "out": model.root.url,
+    }

@@ -1,0 +1,63 @@
+"""Carries into a new training what was done to the last version by hand: ids, names, merges and photos."""
+
+import secrets
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.commands.train.class_layout import Roster
+from oneshot_dist.formats.model.version import PEOPLE, Model, rows_of_labels
+from oneshot_dist.formats.tables import read_table
+
+
+def people_table(roster: Roster, names_by_label: pa.ChunkedArray, previous: Model | None) -> pa.Table:
+    """A new id says nothing of the name."""
+    labels, rows = names_by_label.take(roster.labels).combine_chunks(), np.arange(roster.classes)
+    known = previous.living() if previous else PEOPLE.empty_table()
+    by_label = rows_of_labels(labels, known)
+    # As when a folder is renamed, or made for someone added by hand.
+    by_name = pc.index_in(labels, known["name"])
+    was = known.take(
+        pc.coalesce(by_label, pc.if_else(pc.is_in(by_name, by_label.drop_null()), None, by_name))
+    )
+    columns = {
+        "person_id": pc.coalesce(was["person_id"], pa.array([secrets.token_hex(8) for _ in rows])),
+        "name": pc.coalesce(was["name"], labels),
+        "photos": roster.photos,
+        "low_shot": rows >= roster.base,
+        "seen": (rows < roster.unseen.start) | (rows >= roster.unseen.stop),
+        "enrolment": pa.repeat("", roster.classes),
+        "labels": pa.ListArray.from_arrays(np.arange(roster.classes + 1), labels),
+        "wikidata": was["wikidata"],
+        "source": was["source"],
+    }
+    return pa.table(columns, PEOPLE)
+
+
+def carry_over(fresh: Model, previous: Model) -> Model:
+    """Joins the classes of people who were merged, and enrols again every photo that was added by hand."""
+    merged, photos = previous.manifest.merged, defaultdict(list)
+    for file in previous.manifest.enrolled:
+        for photo in read_table(previous.root, file).to_pylist():
+            photos[merged.get(photo["person_id"], photo["person_id"])].append(photo)
+    fresh, people = fresh.draft("train", merged=merged), fresh.people(["person_id", "labels"])
+    counts = people["person_id"].value_counts()
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    if not (ids := sorted({*photos, *repeated.to_pylist()})):
+        return fresh
+    from oneshot_dist.recognize.enrolment.revision import (  # only now does the driver need torch
+        Enrolment,
+        enrol,
+    )
+
+    classes = defaultdict(list)
+    for row in np.flatnonzero(pc.is_in(people["person_id"], pa.array(ids))).tolist():
+        classes[people["person_id"][row].as_py()].append(row)
+    enrolments = []
+    for person in previous.living().filter(pc.field("person_id").isin(ids)).to_pylist():
+        own = classes[person["person_id"]]
+        labels = [label for row in own for label in people["labels"][row].as_py()]
+        enrolments.append(Enrolment(person | {"labels": labels}, own, photos[person["person_id"]]))
+    return enrol(fresh, enrolments, "train")

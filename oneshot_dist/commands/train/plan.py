@@ -1,0 +1,85 @@
+"""What the driver tells the workers, and what they tell it. No torch, which the driver need not load."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oneshot_dist.commands.train.class_layout import Roster
+from oneshot_dist.commands.train.data.stream import Stream
+from oneshot_dist.faces.pairs import Pairs
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.checkpoints import Checkpoints
+from oneshot_dist.formats.model.classes import Chunk
+from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
+from oneshot_dist.formats.model.scoring import Scoring
+from oneshot_dist.formats.model.threshold import Evidence
+from oneshot_dist.formats.records import Record, StoredFile
+from oneshot_dist.spec import TrainSpec
+
+
+class TrainedBackbone(Record):
+    """Left by phase one, so that a later training with the same phase one can skip it."""
+
+    FORMAT = "oneshot-backbone"
+
+    backbone: Backbone
+    summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: TrainSpec
+    root: Location
+    folder: str  # under `root`, for this training's files
+    roster: Roster
+    crop_size: int
+    dims: int
+    reference_keys: np.ndarray  # by class
+    all_photos: Stream
+    base_photos: Stream | None  # if phase one is to run
+    oversampled_photos: Stream | None  # if phase two updates the features
+    checkpoints: dict[str, Checkpoints]  # by phase
+    backbone_record: Location
+    initial_weights: bytes | None
+    imported: OnnxFile | None  # in place of phase one
+    pairs: Pairs | None  # to verify on
+
+
+class Report(NamedTuple):
+    """From rank 0, about once a second."""
+
+    stage: str
+    done: int
+    total: int
+    advance: int  # of `done`, since the last report
+    samples: int  # since then, over all workers
+    seconds: float
+    waited_seconds: float
+    losses: dict[str, float]
+
+
+class Verified(NamedTuple):
+    stage: str
+    step: int
+    figures: dict[str, Any]
+
+
+class Saved(NamedTuple):
+    """A checkpoint was committed."""
+
+    step: int
+
+
+Listener = Callable[[Report | Verified | Saved], None]
+
+
+class Outcome(NamedTuple):
+    embedder: OnnxFile | Backbone
+    chunks: list[Chunk]
+    references: list[StoredFile]
+    scoring: Scoring
+    evidence: Evidence
+    verification: dict[str, Any] | None
+    weight_norms: dict[str, float | None]

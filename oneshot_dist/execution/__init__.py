@@ -1,0 +1,1 @@
+"""How work is run: Ray, worker processes, signals, progress and metrics."""

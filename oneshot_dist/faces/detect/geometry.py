@@ -1,0 +1,110 @@
+"""YuNet face detection, at as many scales as the photo needs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.faces.detect.layers import Plan
+
+MIN_CONFIDENCE = 0.7
+MAX_SIDE = 2048  # larger photos are searched at this size; faces are still cut from the original
+
+STRIDES = (8, 16, 32)
+_OVERLAP = 0.3
+_LARGEST_FACE = 320  # YuNet was trained on faces of about 10 to 300 pixels
+_SCALE_STEP = 4
+
+
+class Faces(NamedTuple):
+    boxes: np.ndarray  # [n, 4]: left, top, width, height
+    landmarks: np.ndarray  # [n, 5, 2]: eyes, nose, mouth corners
+    confidences: np.ndarray  # [n]
+
+    def select(self, rows: np.ndarray | list[int]) -> Faces:
+        return Faces(self.boxes[rows], self.landmarks[rows], self.confidences[rows])
+
+    def scaled(self, scale: np.ndarray) -> Faces:
+        """`scale` is the factors across and down: one pair for all the faces, or a pair for each."""
+        return Faces(self.boxes * np.tile(scale, 2), self.landmarks * scale[..., None, :], self.confidences)
+
+    @classmethod
+    def joined(cls, some: list[Faces]) -> Faces:
+        return cls(*(np.concatenate(column) for column in zip(*some, strict=True)))
+
+
+def read_network(onnx_bytes: bytes, source: str) -> Plan:
+    from oneshot_dist.faces.detect.graph import read_plan
+    from oneshot_dist.faces.onnx.loading import parse_onnx  # importing onnx takes most of a second
+
+    try:
+        return read_plan(parse_onnx(onnx_bytes, source), STRIDES)
+    except (ValueError, LookupError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise OneShotError(f"{source}: not a YuNet detector (2023mar layout, fp32): {cause}") from None
+
+
+class YuNet:
+    """The detector for the CPU. It is safe to call from several threads."""
+
+    def __init__(self, onnx_bytes: bytes, source: str) -> None:
+        from oneshot_dist.faces.detect.cpu.network import Network  # importing Numba takes most of a second
+
+        self._network = Network(read_network(onnx_bytes, source))
+
+    def __call__(self, photo: np.ndarray) -> Faces:
+        """Returns the faces in an RGB photo, most confident first."""
+        level, found = photo, []
+        for height, width in level_sizes(photo.shape[0], photo.shape[1]):
+            level = _shrunk(level, height, width)
+            scale = np.array([photo.shape[1] / width, photo.shape[0] / height], np.float32)
+            for stride, grid in zip(STRIDES, self._network(level, *padded_size(height, width)), strict=True):
+                heads = grid.reshape(-1, grid.shape[2])
+                cells = np.flatnonzero(_confidences(heads) >= MIN_CONFIDENCE)
+                found.append(faces_in_cells(cells, stride, grid.shape[1], heads[cells]).scaled(scale))
+        return distinct_faces(Faces.joined(found))
+
+
+def padded_size(height: int, width: int) -> tuple[int, int]:
+    """The network takes sides that are multiples of its largest stride."""
+    return height + -height % STRIDES[-1], width + -width % STRIDES[-1]
+
+
+def level_sizes(height: int, width: int) -> Iterator[tuple[int, int]]:
+    """The sizes at which a photo is searched."""
+    scale = min(1, MAX_SIDE / max(height, width))
+    while True:
+        height, width, scale = max(1, round(height * scale)), max(1, round(width * scale)), 1 / _SCALE_STEP
+        yield height, width
+        if min(height, width) <= _LARGEST_FACE:
+            return
+
+
+def _shrunk(photo: np.ndarray, height: int, width: int) -> np.ndarray:
+    """OpenCV averages quickly only by whole factors. Below a factor of 2, interpolation skips no pixel."""
+    while photo.shape[0] >= 2 * height and photo.shape[1] >= 2 * width:
+        photo = cv2.resize(photo, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return photo if photo.shape[:2] == (height, width) else cv2.resize(photo, (width, height))
+
+
+def faces_in_cells(cells: np.ndarray, stride: int, columns: int, heads: np.ndarray) -> Faces:
+    """Decodes cells of a grid. A cell's heads are 2 logits, a box's centre and log size, and 5 points."""
+    origins = np.stack(np.divmod(cells, columns)[::-1], axis=1).astype(np.float32)
+    sizes = np.exp(heads[:, 4:6]) * stride
+    corners = (origins + heads[:, 2:4]) * stride - sizes / 2
+    landmarks = (origins[:, None] + heads[:, 6:].reshape(-1, 5, 2)) * stride
+    return Faces(np.hstack([corners, sizes]), landmarks, _confidences(heads))
+
+
+def _confidences(heads: np.ndarray) -> np.ndarray:
+    # This is the sigmoid, in a form that cannot overflow.
+    is_face, is_object = ((1 + np.tanh(heads[:, logit] / 2)) / 2 for logit in (0, 1))
+    return np.sqrt(is_face * is_object)
+
+
+def distinct_faces(faces: Faces) -> Faces:
+    """Keeps the most confident of the candidates that overlap."""
+    kept = cv2.dnn.NMSBoxes(faces.boxes.tolist(), faces.confidences.tolist(), 0, _OVERLAP)
+    return faces.select(np.asarray(kept, dtype=int))

@@ -1,0 +1,118 @@
+"""CSV as people save it, and CSV in which their text stays text."""
+
+import csv
+import io
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.csv_rows import open_quote_error, read_rows, require_paired_quotes
+from oneshot_dist.files.storage import Location
+
+MAX_CSV_BYTES = 64 << 30
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+
+def write_csv(file: Location, columns: Sequence[str], tables: Iterable[pa.Table]) -> int:
+    """Returns the number of rows."""
+    rows = 0
+    with file.writing() as stream:
+        stream.write(",".join(columns).encode() + b"\n")
+        for table in tables:
+            safe = pa.table({name: _never_a_formula(table[name]) for name in columns})
+            for batch in filter(
+                len, safe.to_batches(65_536)
+            ):  # for an empty one Arrow writes its bare buffer
+                sink = pa.BufferOutputStream()
+                pyarrow.csv.write_csv(batch, sink, pyarrow.csv.WriteOptions(include_header=False))
+                stream.write(sink.getvalue().to_pybytes())
+            rows += len(table)
+    return rows
+
+
+def _never_a_formula(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A spreadsheet runs a cell that starts with one of these, quoted or not, unless ' comes first."""
+    if not pa.types.is_string(column.type):
+        return column
+    return pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
+
+
+def read_csv(
+    file: Location, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and its cells in those columns. `a|b` is a column with either name."""
+    if file.entry().size > MAX_CSV_BYTES:
+        raise OneShotError(f"{file}: larger than {MAX_CSV_BYTES >> 30} GiB")
+    try:
+        with io.TextIOWrapper(file.open(), "utf-8-sig", newline="") as lines:
+            yield from parse_csv(lines, file.url, required, optional)
+    except UnicodeDecodeError:
+        raise OneShotError(f"{file}: not UTF-8 text; save it as CSV UTF-8") from None
+
+
+def parse_csv(
+    lines: IO[str], source: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[int, list[str]]]:
+    header_line, separator, header = _find_header(lines, source, required)
+    width = max(number for number, name in enumerate(header) if name) + 1
+    places = [_place(column, header, width) for column in (*required, *optional)]
+    if any(header.count(header[place]) > 1 for place in places if place < width):
+        raise OneShotError(f"{source}, line {header_line}: two columns have the same name")
+    padding = [""] * (width + 1)
+    for line, row in read_rows(lines, source, header_line, separator, width, places[0]):
+        if len(row) > width and "".join(row[width:]).strip():
+            raise OneShotError(
+                f"{source}, line {line}: more cells than the header has; quote a value with {separator!r}"
+            )
+        row += padding
+        cells = [row[place].strip() for place in places]
+        if cells[0].lower() == header[places[0]] or not (text := "".join(cells)):
+            continue  # a repeated header, or a blank row
+        if "\n" in text or "\r" in text or "\0" in text:
+            raise OneShotError(
+                f"{source}, line {line}: a line break or NUL in a value; is a quote left open?"
+            )
+        if not cells[0]:
+            raise OneShotError(f"{source}, line {line}: the {header[places[0]]} is empty")
+        yield line, cells
+
+
+def _place(column: str, header: list[str], absent: int) -> int:
+    return next((header.index(name) for name in column.split("|") if name in header), absent)
+
+
+def _find_header(lines: IO[str], source: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """Reads up to and including the header, past any title rows."""
+    for number in range(1, _HEADER_WITHIN_LINES + 1):
+        line = lines.readline(1 << 20)[:10_000]
+        splits = {
+            each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in _SEPARATORS
+        }
+        for separator in sorted(splits, key=lambda each: -len(splits[each])):
+            header = ["_".join(cell.lower().split()) for cell in splits[separator]]
+            if all(_place(column, header, -1) >= 0 for column in required):
+                try:
+                    require_paired_quotes([line], separator)
+                except csv.Error as error:
+                    raise open_quote_error(source, number, error) from None
+                return number, separator, header
+    names = " and ".join(column.partition("|")[0] for column in required)
+    raise OneShotError(f"{source}: no header row with the column{'s' * (len(required) > 1)} {names}")
+
+
+def resolve_path(path: str, folder: Location) -> str:
+    """A path as typed in a file that lies in `folder`."""
+    if path.startswith("s3://"):
+        return path
+    if "://" in path:
+        return Location.of(path).url
+    path = path.replace("\\", "/")  # as typed on Windows
+    if folder.is_local or path.startswith("/"):
+        return posixpath.normpath(posixpath.join(folder.url, path))
+    return "s3://" + posixpath.normpath(posixpath.join(folder.url.removeprefix("s3://"), path))

@@ -1,0 +1,1 @@
+"""The things that the product stores: shards, models, checkpoints and results."""

@@ -1,0 +1,1 @@
+"""MODEL, the numbered versions that `train` and `people` write."""

@@ -1,0 +1,275 @@
+"""MODEL: numbered versions, each with all that is needed to name a face."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.formats.lease import Claim, claimed_in_turn
+from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk
+from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
+from oneshot_dist.formats.model.relocation import is_same_place
+from oneshot_dist.formats.model.scoring import Scoring
+from oneshot_dist.formats.model.threshold import Threshold
+from oneshot_dist.formats.model.tombstones import Tombstones
+from oneshot_dist.formats.model.uses import Kind, Place, Uses
+from oneshot_dist.formats.records import CommitLog, Record, StoredFile, fingerprint
+from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.tables import Column, look_up, read_table, write_table
+
+_READERS = 4
+
+# Row number is class.
+PEOPLE = pa.schema(
+    {
+        "person_id": pa.string(),
+        "name": pa.string(),
+        "photos": pa.int32(),
+        "low_shot": pa.bool_(),
+        "seen": pa.bool_(),  # by the embedder, in its training
+        "enrolment": pa.string(),  # differs whenever the person's vectors do
+        "labels": pa.list_(pa.string()),  # their names in shards
+        "wikidata": pa.string(),
+        "source": pa.string(),
+    }
+)
+ENROLLED = pa.schema({"person_id": pa.string(), "jpeg": pa.binary(), "source": pa.string()})
+REFERENCES = pa.schema({"row": pa.int64(), "jpeg": pa.binary()})
+
+
+class ModelManifest(Record):
+    FORMAT = "oneshot-model"
+
+    id: str  # of the training; scores of different ones cannot be compared
+    gallery: str  # versions with the same one give a face the same matches
+    change: str  # what made this version, with no name in it
+    made: float
+    fingerprint: str  # of the shards and settings that it was trained from
+    crop_size: int
+    detector: StoredFile | None
+    embedder: OnnxFile | Backbone
+    dims: int
+    people: list[StoredFile]
+    references: list[StoredFile]
+    chunks: list[Chunk]
+    scoring: Scoring
+    threshold: Threshold
+    shards: str
+    shards_fingerprint: str
+    spec: dict[str, Any]  # the settings of its training, under the names that they had then
+    summary: dict[str, Any]
+    retired: list[int] = []  # classes that a later one has replaced, or that were erased
+    merged: dict[str, str] = {}  # ids that now mean another
+    enrolled: list[StoredFile] = []  # crops that were added by hand
+    erased: list[str] = []  # ids, of whom nothing is left in this version
+
+    @property
+    def embedder_id(self) -> str:
+        return fingerprint(self.embedder.model_dump())
+
+    def files(self) -> list[StoredFile]:
+        files = [self.detector, self.embedder.file, *self.people, *self.references, *self.enrolled]
+        files += [file for chunk in self.chunks for file in chunk.files.values()]
+        return [file for file in files if file]
+
+
+@dataclass(frozen=True)
+class Model:
+    """One version. It never changes, so a job that holds it is not disturbed by later ones."""
+
+    root: Location
+    version: int
+    manifest: ModelManifest
+
+    @classmethod
+    def latest(cls, root: Location) -> Model | None:
+        version, manifest = CommitLog(root, ModelManifest).latest()
+        return cls(root, version, manifest) if manifest else None
+
+    @classmethod
+    def open(cls, root: Location, version: int | None = None) -> Model:
+        log = CommitLog(root, ModelManifest)
+        if not (numbers := log.numbers()):
+            raise OneShotError(f"{root}: no model here; `oneshot train` writes one")
+        if version and version not in numbers:
+            raise OneShotError(f"{root}: has no version {version}; its latest is {numbers[-1]}")
+        return cls(root, version or numbers[-1], log.load(version or numbers[-1]))
+
+    @classmethod
+    def versions(cls, root: Location) -> Iterator[Model]:
+        log = CommitLog(root, ModelManifest)
+        numbers = log.numbers()
+        return (cls(root, *each) for each in zip(numbers, at_once(log.load, numbers), strict=True))
+
+    @classmethod
+    def commit(cls, root: Location, make: Callable[[Model | None], ModelManifest]) -> Model:
+        """Waits for any other change to end, and adds the version that `make` gives for the latest."""
+        with changing(root) as claim:
+            Tombstones.read(root).require_finished()
+            return cls.commit_claimed(root, make, claim)
+
+    @classmethod
+    def commit_claimed(
+        cls, root: Location, make: Callable[[Model | None], ModelManifest], claim: Claim
+    ) -> Model:
+        """Commits for a caller inside `changing`. If a stalled writer gets in, `make` is asked again."""
+        while True:
+            latest = cls.latest(root)
+            manifest, version = make(latest), latest.version + 1 if latest else 1
+            if latest and manifest == latest.manifest:
+                return latest
+            manifest = manifest.model_copy(update={"made": time.time()})
+            claim.require_held()
+            with contextlib.suppress(FileExistsError):
+                CommitLog(root, ModelManifest).commit(version, manifest)
+                return cls(root, version, manifest)
+
+    @classmethod
+    def revise(cls, root: Location, make: Callable[[Model], ModelManifest]) -> Model:
+        cls.open(root)  # so that no claim is written into a folder that holds no model
+        return cls.commit(root, lambda latest: make(latest or cls.open(root)))
+
+    def draft(self, change: str, **fields: Any) -> Model:
+        """With other fields, not yet committed; or itself, if they are as they were."""
+        manifest = self.manifest.model_copy(update=fields)
+        if manifest == self.manifest:
+            return self
+        return Model(self.root, self.version, manifest.model_copy(update={"change": change}))
+
+    def require_people(self) -> None:
+        if not self.is_living.any():
+            raise OneShotError(f"{self.root}: everyone in it has been erased")
+
+    def require_unerased(self) -> None:
+        """A job that holds an erased person must write nothing more."""
+        tombstones = Tombstones.read(self.root)
+        if tombstones.ids - set(self.manifest.erased):
+            if tombstones.ids - set(Model.open(self.root).manifest.erased):
+                tombstones.require_finished()  # Running the job again would not help.
+            raise OneShotError(f"{self.root}: someone was erased since this began; run it again")
+
+    @cached_property
+    def history_id(self) -> str:
+        """The id of the first training, which all versions of a model share, and so do copies of it."""
+        return Model.open(self.root, 1).manifest.id
+
+    def has_copy_at(self, place: Location) -> bool:
+        """Whether another folder holds a model with the same history."""
+        log = CommitLog(place, ModelManifest)
+        if is_same_place(place, self.root) or not (place / "versions").is_folder() or 1 not in log.numbers():
+            return False
+        return log.load(1).id == self.history_id
+
+    def require_own_results(self, results: Results) -> None:
+        """Refuses results that another model made, or that belong to another copy of this one."""
+        Uses(self, "results").require_allowed(results)
+
+    def record_use(self, kind: Kind, place: Location) -> None:
+        """Records shards or results, so that an erase finds them. Another model's results are refused."""
+        if kind == "results":
+            self.require_own_results(Results.latest(place))
+        Uses(self, kind).record(place)
+
+    def training_shards(self) -> Place:
+        """Where the shards that this version was trained on are now."""
+        return Uses(self, "shards").locate(Location(self.manifest.shards))
+
+    def read_detector(self) -> bytes | None:
+        return self.manifest.detector.read(self.root) if self.manifest.detector else None
+
+    @property
+    def classes(self) -> int:
+        return sum(chunk.rows for chunk in self.manifest.chunks)
+
+    def people(self, columns: list[str] | None = None) -> pa.Table:
+        """A row for each class, retired ones too."""
+        names = columns or PEOPLE.names
+        if unread := [name for name in names if name not in self._columns]:
+            read = pa.concat_tables(read_table(self.root, file, unread) for file in self.manifest.people)
+            self._columns.update(zip(unread, read.columns, strict=True))
+        return pa.table([self._columns[name] for name in names], names).cast(
+            pa.schema(map(PEOPLE.field, names))
+        )
+
+    def person(self, row: int) -> dict[str, Any]:
+        return self.people()[row : row + 1].to_pylist()[0]
+
+    def rows_of(self, ids: Iterable[str]) -> np.ndarray:
+        """Retired ones too."""
+        return np.flatnonzero(pc.is_in(self.people(["person_id"])["person_id"], pa.array(ids, pa.string())))
+
+    @cached_property
+    def _columns(self) -> dict[str, pa.ChunkedArray]:
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.root, self.version, self.manifest)  # workers need none of what has been read
+
+    def living(self, columns: list[str] | None = None) -> pa.Table:
+        """The people who can be named."""
+        # From its buffer, since Arrow imports pandas to look at any other array.
+        mask = pa.py_buffer(np.packbits(self.is_living, bitorder="little"))
+        return self.people(columns).filter(pa.Array.from_buffers(pa.bool_(), self.classes, [None, mask]))
+
+    @cached_property
+    def is_living(self) -> np.ndarray:
+        return ~np.isin(np.arange(self.classes), self.manifest.retired)
+
+    def classes_of(self, values: Column, column: str = "person_id") -> pa.ChunkedArray:
+        """Of living people; null for anyone else."""
+        return look_up(values, self.living([column])[column], pa.array(np.flatnonzero(self.is_living)))
+
+    def centres(self, classes: np.ndarray) -> np.ndarray:
+        """Reads only the chunks that hold them."""
+        centres = np.empty((len(classes), self.manifest.dims), np.float32)
+
+        def fill(chunk: Chunk) -> None:
+            if (here := (classes >= chunk.first) & (classes < chunk.first + chunk.rows)).any():
+                centres[here] = chunk.read_file(self.root, "centres")[0][classes[here] - chunk.first]
+
+        at_once(fill, self.manifest.chunks, _READERS)
+        return centres
+
+    def living_centres(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The chunk's living classes, with their centres and offsets."""
+        rows = np.flatnonzero(self.is_living[chunk.first : chunk.first + chunk.rows])
+        centres, offsets = chunk.read_file(self.root, "centres")
+        return (
+            chunk.first + rows,
+            *((centres, offsets) if len(rows) == chunk.rows else (centres[rows], offsets[rows])),
+        )
+
+    def reference_crops(self, ids: set[str]) -> dict[str, bytes]:
+        """A person's is that of their first class."""
+        rows, owners = self.rows_of(ids), self.people(["person_id"])["person_id"]
+        crops: dict[str, bytes] = {}
+        for file in self.manifest.references if len(rows) else ():
+            for each in read_table(self.root, file).filter(pc.field("row").isin(rows)).to_pylist():
+                crops.setdefault(owners[each["row"]].as_py(), each["jpeg"])
+        return crops
+
+
+def changing(root: Location) -> contextlib.AbstractContextManager[Claim]:
+    """Waits for the sole right to change a model. An erase deletes files that other changes need."""
+    return claimed_in_turn(root / "changing", f"{root}: another command is changing this model")
+
+
+def rows_of_labels(labels: Column, people: pa.Table) -> pa.ChunkedArray:
+    """Whose each name in some shards is, as a row of `people`, or null."""
+    known = people["labels"].combine_chunks()
+    return look_up(labels, known.flatten(), pc.list_parent_indices(known).cast(pa.int32()))
+
+
+def write_people(root: Location, folder: str, people: pa.Table, first: int = 0) -> list[StoredFile]:
+    return [
+        write_table(root, f"{folder}/people-{first + start:09d}.parquet", people[start : start + CHUNK_ROWS])
+        for start in range(0, len(people), CHUNK_ROWS)
+    ]

@@ -1,0 +1,1 @@
+"""RESULTS, what `tag` found in each file of a corpus."""

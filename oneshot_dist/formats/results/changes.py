@@ -1,0 +1,72 @@
+"""The changes feed. Each run notes the rows that it touched, and what tag each had before."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.results.tags import COLUMNS, Namer
+from oneshot_dist.formats.tables import read_table
+
+FEED_COLUMNS = ("change", *COLUMNS)
+_ROW = ["path", "member", "face_id"]
+_TAG = [*_ROW, "person_id"]
+_PUBLISHED = [*_TAG, "status", "decision", "person"]
+
+
+def differences(before: pa.Table, after: pa.Table) -> pa.Table:
+    """Notes for two sets of decided rows. `existed` marks a row as it was; the others are new or changed."""
+    was, now = (_keys(each, _PUBLISHED) for each in (before, after))
+    notes = []
+    for rows, keys, others, existed in ((before, was, now, True), (after, now, was, False)):
+        changed = rows.select(_TAG).filter(pc.invert(pc.is_in(keys, others)))
+        notes.append(changed.append_column("existed", pa.repeat(existed, len(changed))))
+    return pa.concat_tables(notes)
+
+
+def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
+    """Retractions, and then the current form of each touched row. Applying any of them twice does no harm."""
+    namer = Namer(results)
+    for notes, rows in touched_rows(results, since):
+        tags = namer.tags(rows)
+        old = notes.filter(notes["existed"]).group_by(_TAG, use_threads=False).aggregate([])
+        # A row that is still there is retracted only if it has lost a name.
+        stands = pc.if_else(
+            pc.is_valid(old["person_id"]),
+            pc.is_in(_keys(old, _TAG), _keys(tags, _TAG)),
+            pc.is_in(_keys(old, _ROW), _keys(tags, _ROW)),
+        )
+        retracted = old.filter(pc.invert(stands))
+        retracted = retracted.append_column("person", namer.names(retracted["person_id"]))
+        added = tags.filter(pc.is_in(_keys(tags, _ROW), _keys(notes, _ROW))) if since else tags
+        both = (
+            each.append_column("change", pa.repeat(word, len(each)))
+            for word, each in (("retracted", retracted), ("added", added))
+        )
+        yield pa.concat_tables(both, promote_options="default").select(FEED_COLUMNS)
+
+
+def touched_rows(
+    results: Results, since: int, only: pc.Expression | None = None
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """By bucket: the notes after run `since`, and the current rows of their files."""
+    if since > results.manifest.run:
+        raise OneShotError(
+            f"{results.root}: its latest run is {results.manifest.run}, so there is no run {since}"
+        )
+    if not since:  # the first run keeps no notes, since every row is new
+        for bucket in results.buckets:
+            rows = results.read(bucket).sort_by("path")
+            nothing = rows[:0].select(_ROW).append_column("person_id", pa.array([], pa.string()))
+            yield nothing.append_column("existed", pa.array([], pa.bool_())), rows
+        return
+    files = (read_table(results.root, each.file) for each in results.manifest.changes if each.run > since)
+    notes = [each if only is None else each.filter(only) for each in files]
+    for bucket, own in results.split(pa.concat_tables(notes)) if notes else ():
+        yield own, results.read(bucket, paths=own["path"]).sort_by("path")
+
+
+def _keys(rows: pa.Table, columns: list[str]) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(*rows.select(columns).columns, "\0", null_handling="replace")

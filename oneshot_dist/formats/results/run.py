@@ -1,0 +1,157 @@
+"""One writer's turn at RESULTS. It begins with a commit, which shuts out any writer before it."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from oneshot_dist.errors import BusyError
+from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.formats.lease import beating, require_gone, this_process
+from oneshot_dist.formats.model.ownership import Owner, record_owner
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.records import CommitLog
+from oneshot_dist.formats.results.changes import differences
+from oneshot_dist.formats.results.erase import people_mentioned, scrub_results
+from oneshot_dist.formats.results.snapshot import Changes, Naming, Results, ResultsManifest
+from oneshot_dist.formats.results.tags import DECIDING, Namer
+from oneshot_dist.formats.tables import read_table
+
+_OUR_FILE = re.compile(r"parts/([0-9a-f]{32}\.\w+\.parquet|\.[0-9a-f]{32}\.partial)|leases/[0-9a-f]{16}")
+_COMMITS_KEPT = 10
+
+
+@contextlib.contextmanager
+def running(root: Location, take_over: bool = False) -> Iterator[Run]:
+    """What has not been committed when the block ends is dropped."""
+    holder = this_process()
+    if (other := Results.latest(root).manifest.holder) and not take_over:
+        require_gone(root, other, f"{root}: another run is writing these results")
+    results = Results.latest(root)  # it may have committed more meanwhile
+    if not take_over and results.manifest.holder not in (None, other):
+        raise BusyError(f"{root}: another run has just begun writing these results")
+    with beating(root, holder):
+        run = Run(results)
+        results.manifest.holder, results.manifest.run = holder, results.manifest.run + 1
+        run.commit()
+        try:
+            yield run
+        except BaseException:
+            try:
+                run.leave()
+            except BusyError as cause:  # whatever went wrong followed from that
+                raise cause from None
+            except Exception:  # the lease runs out by itself
+                pass
+            raise
+        run.leave()
+
+
+class Run:
+    def __init__(self, results: Results) -> None:
+        self.results, self.namer = results, Namer(results)
+        self._log = CommitLog(results.root, ResultsManifest)
+        self._committed = results.manifest.model_copy(deep=True)
+        # An export may be reading these, so they stay for one more run; embeddings go at once.
+        self.spared = {path for path in results.manifest.files() if ".embeddings." not in path}
+
+    def commit(self) -> None:
+        results, number = self.results, self.results.number + 1
+        try:
+            self._log.commit(number, results.manifest)
+            # Old numbers are freed, so a writer that slept long enough can take one that no longer counts.
+            if max(self._log.numbers()) > number:
+                raise FileExistsError
+        except FileExistsError:
+            raise BusyError(
+                f"{results.root}: another run has taken over these results; this one stops"
+            ) from None
+        results.number, self._committed = number, results.manifest.model_copy(deep=True)
+
+    def note(self, changes: pa.Table) -> None:
+        manifest = self.results.manifest
+        if len(changes) and manifest.run > 1:
+            manifest.changes.append(Changes(run=manifest.run, file=self.results.write("changes", changes)))
+
+    def admit(self, model: Model) -> None:
+        """Every writer begins here. It checks that the results are the model's, and applies tombstones."""
+        model.require_unerased()
+        model.require_own_results(self.results)
+        self.apply_tombstones(model)
+
+    def apply_tombstones(self, model: Model, already_removed: Iterable[str] = ()) -> None:
+        """Removes anyone whose erase did not reach these results, as when their disk was not mounted."""
+        erased = set(model.manifest.erased)
+        pending = erased.difference(already_removed)
+        if owner := Owner.read(self.results.root):
+            pending.difference_update(owner.erased)
+        elif pending:  # The first release did not record who had been removed from results.
+            pending &= people_mentioned(self.results)
+        if pending:
+            scrub_results(self, sorted(pending), likeness={})
+        record_owner(model, self.results.root, erased)
+
+    def adopt(self, model: Model, min_face: int | None = None) -> None:
+        """Applies a model version's names and threshold to old matches too, and notes what that changes."""
+        results, manifest, theirs = self.results, self.results.manifest, model.manifest
+        self.admit(model)
+        people = model.living(["person_id", "name", "enrolment"])
+        known = manifest.namings.pop(theirs.gallery, None)
+        same = known and read_table(results.root, known.people).equals(people)
+        manifest.namings[theirs.gallery] = Naming(
+            training=theirs.id,
+            threshold=None,
+            review=None,
+            people=known.people if known and same else results.write("people", people),
+            merged=theirs.merged,
+        )
+        for naming in manifest.namings.values():
+            if naming.training == theirs.id:
+                naming.threshold, naming.review = theirs.threshold.value, theirs.threshold.review
+        manifest.min_face = manifest.min_face if min_face is None else min_face
+        before = self._committed
+        if (list(before.namings.items()), before.min_face) != (
+            list(manifest.namings.items()),
+            manifest.min_face,
+        ):
+            self.rename_all()
+
+    def rename_all(self) -> None:
+        """Commits a change to the namings or decisions, with a note of each tag that it changes."""
+        before, self.namer = self.namer, Namer(self.results)
+        for bucket in self.results.buckets:
+            rows = self.results.read(bucket, DECIDING)
+            self.note(differences(before.decide(rows), self.namer.decide(rows)))
+        self.commit()
+
+    def drop_unused_namings(self) -> None:
+        """Also commits what is waiting."""
+        results, namings = self.results, self.results.manifest.namings
+        if len(namings) > 1:
+            galleries = (
+                results.read(bucket, ["path", "status", "gallery"])["gallery"] for bucket in results.buckets
+            )
+            used = {each for column in galleries for each in column.unique().to_pylist()} | {
+                list(namings)[-1]
+            }
+            results.manifest.namings = {gallery: each for gallery, each in namings.items() if gallery in used}
+        if results.manifest != self._committed:
+            self.commit()
+
+    def leave(self) -> None:
+        """Frees the results, and deletes the files that no longer count."""
+        results, root = self.results, self.results.root
+        results.manifest = manifest = self._committed.model_copy(deep=True)
+        manifest.holder = None
+        own = [each for each in manifest.changes if each.run == manifest.run]
+        if len(own) > 1:
+            manifest.changes = manifest.changes[: -len(own)]
+            self.note(pa.concat_tables(read_table(root, each.file) for each in own))
+        # Listed before the commit, so that a later run's files are never among them.
+        files = (file for folder in ("parts", "leases") for file in (root / folder).files())
+        stored = {file.url.removeprefix(f"{root}/") for file in files}
+        self.commit()
+        unused = filter(_OUR_FILE.fullmatch, stored - manifest.files() - self.spared)
+        at_once(Location.delete, [root / path for path in unused])
+        self._log.forget_before(results.number - _COMMITS_KEPT)

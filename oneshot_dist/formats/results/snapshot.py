@@ -1,0 +1,252 @@
+"""RESULTS: what was found in each file of a corpus, as Parquet under a log of commits."""
+
+import uuid
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.formats.records import CommitLog, Record, StoredFile
+from oneshot_dist.formats.tables import read_table, write_table
+
+# Both layers have the same rows: one for each face, and one for each file or tar member without any.
+DETECTIONS = pa.schema(
+    {
+        "path": pa.string(),
+        "size": pa.int64(),
+        "stamp": pa.string(),
+        "detector": pa.string(),
+        "member": pa.string(),  # of a tar
+        "status": pa.string(),
+        "detail": pa.string(),
+        "content": pa.string(),  # a hash of the image, or of a video's ends and the frame's moment
+        "image_width": pa.int32(),  # upright
+        "image_height": pa.int32(),
+        "orientation": pa.int8(),
+        "face_id": pa.string(),
+        "left": pa.int32(),
+        "top": pa.int32(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "landmarks": pa.list_(pa.float32()),
+        "detection_score": pa.float32(),
+        "start": pa.float64(),
+        "end": pa.float64(),
+        "moment": pa.float64(),  # of the frame that the box and the score are from
+        "quality": pa.float32(),  # null if no detector found the face, or if it was stored unmeasured
+    }
+)
+MATCHES = pa.schema(
+    {
+        "gallery": pa.string(),  # the people among whom these matches hold
+        "model_version": pa.int32(),
+        "candidate_id": pa.string(),
+        "score": pa.float32(),
+        "ntuple_candidate_id": pa.string(),
+        "ntuple_score": pa.float32(),
+    }
+)
+ROWS = pa.unify_schemas([DETECTIONS, MATCHES])
+# A person's word on a face. `name` serves only if no model knows the id any more.
+DECISIONS = pa.schema(dict.fromkeys(("path", "face_id", "decision", "person_id", "name"), pa.string()))
+_BUCKETS_AT_ONCE = 8  # a commit touches every bucket, and the workers wait for it
+GONE = "gone"  # the status of a row that hides a deleted file's older ones
+UNMATCHED = ""  # the gallery of a face whose match was erased
+
+
+class Part(BaseModel):
+    detections: StoredFile
+    matches: StoredFile
+    rows: int
+
+
+class Embeddings(BaseModel):
+    """`path`, `face_id` and `feature`, kept only on request."""
+
+    file: StoredFile
+    embedder: str
+    made: float
+
+
+class Bucket(BaseModel):
+    parts: list[Part] = []  # a file's rows in a later part replace earlier ones
+    embeddings: list[Embeddings] = []
+
+
+class Naming(BaseModel):
+    """What turns matches into names, so that results can be read without the model."""
+
+    training: str
+    threshold: float | None
+    review: float | None
+    people: StoredFile  # person_id, name, enrolment
+    merged: dict[str, str]
+
+
+class Changes(BaseModel):
+    run: int
+    file: StoredFile
+
+
+class Holder(BaseModel):
+    """The process that may write."""
+
+    token: str
+    machine: str
+    process: int
+    started: float
+
+
+class ResultsManifest(Record):
+    FORMAT = "oneshot-results"
+
+    corpus: str | None = None  # the folder, once one has been listed
+    min_face: int = 0
+    namings: dict[str, Naming] = {}  # by gallery; the last is current
+    buckets: list[Bucket] = [Bucket()]  # by hash of the path
+    decisions: StoredFile | None = None
+    changes: list[Changes] = []
+    run: int = 0
+    holder: Holder | None = None
+
+    def files(self) -> set[str]:
+        files = [self.decisions, *(each.file for each in self.changes)]
+        files += [naming.people for naming in self.namings.values()]
+        for bucket in self.buckets:
+            files += [file for part in bucket.parts for file in (part.detections, part.matches)]
+            files += [each.file for each in bucket.embeddings]
+        return {file.path for file in files if file}
+
+
+class Results:
+    """One commit. Changes to `manifest` count only once a `Run` commits them."""
+
+    def __init__(self, root: Location, number: int, manifest: ResultsManifest) -> None:
+        self.root, self.number, self.manifest = root, number, manifest
+
+    @classmethod
+    def latest(cls, root: Location) -> Results:
+        number, manifest = CommitLog(root, ResultsManifest).latest()
+        return cls(root, number, manifest or ResultsManifest())
+
+    @classmethod
+    def open(cls, root: Location) -> Results:
+        if (results := cls.latest(root)).manifest.namings:
+            return results
+        raise OneShotError(f"{root}: no results here; `oneshot tag` writes them")
+
+    @property
+    def buckets(self) -> range:
+        return range(len(self.manifest.buckets))
+
+    def split(self, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        """The rows of a table with a `path` column, by bucket, for buckets that have any."""
+        return split_by_hash(table, path_hashes(table["path"]), len(self.buckets))
+
+    def read(self, bucket: int, columns: list[str] | None = None, paths: pa.Array | None = None) -> pa.Table:
+        """A bucket's current rows. A file's are consecutive. `columns` must hold `path` and `status`."""
+        rows = self._read_parts(self.manifest.buckets[bucket].parts, columns or ROWS.names, paths)
+        return rows.filter(pc.field("status") != GONE)
+
+    def read_files(self, paths: pa.Array | pa.ChunkedArray) -> pa.Table:
+        found = (
+            self.read(bucket, paths=own["path"]) for bucket, own in self.split(pa.table({"path": paths}))
+        )
+        return pa.concat_tables([ROWS.empty_table(), *found])
+
+    def decisions(self) -> pa.Table:
+        stored = self.manifest.decisions
+        return read_table(self.root, stored) if stored else DECISIONS.empty_table()
+
+    def append(self, rows: pa.Table) -> None:
+        """Parts of like size are merged, so a bucket has few however many nights it has seen."""
+
+        def to_bucket(share: tuple[int, pa.Table]) -> None:
+            bucket, own = share
+            parts = self.manifest.buckets[bucket].parts
+            kept, size = len(parts), len(own)
+            while kept and parts[kept - 1].rows <= 2 * size:
+                kept, size = kept - 1, size + parts[kept - 1].rows
+            older = self._read_parts(parts[kept:], ROWS.names, None)
+            merged = pa.concat_tables([without_paths(older, own["path"]), own])
+            parts[kept:] = self._write_parts(merged if kept else merged.filter(pc.field("status") != GONE))
+
+        at_once(to_bucket, self.split(rows), _BUCKETS_AT_ONCE)
+
+    def replace(self, bucket: int, rows: pa.Table) -> None:
+        self.manifest.buckets[bucket].parts = self._write_parts(rows)
+
+    def double_buckets(self) -> None:
+        count = len(self.buckets)
+        self.manifest.buckets += [Bucket() for _ in range(count)]
+        for bucket in range(count):
+            rows, embeddings = self.read(bucket), self.manifest.buckets[bucket].embeddings
+            self.manifest.buckets[bucket] = Bucket()
+            self.append(rows)
+            for each in embeddings:
+                self.keep_embeddings(read_table(self.root, each.file), each.embedder, each.made)
+
+    def keep_embeddings(self, faces: pa.Table, embedder: str, made: float) -> None:
+        for bucket, own in self.split(faces):
+            kept = Embeddings(file=self.write("embeddings", own), embedder=embedder, made=made)
+            self.manifest.buckets[bucket].embeddings.append(kept)
+
+    def drop_embeddings(self, bucket: int, column: str, values: pa.Array | pa.ChunkedArray) -> None:
+        for each in self.manifest.buckets[bucket].embeddings if len(values) else ():
+            faces = read_table(self.root, each.file)
+            if len(rest := faces.filter(pc.invert(pc.is_in(faces[column], values)))) < len(faces):
+                each.file = self.write("embeddings", rest)
+
+    def write(self, kind: str, table: pa.Table) -> StoredFile:
+        return write_table(self.root, f"parts/{uuid.uuid4().hex}.{kind}.parquet", table)
+
+    def _read_parts(self, parts: list[Part], columns: list[str], paths: pa.Array | None) -> pa.Table:
+        rows = ROWS.empty_table().select(columns)
+        for part in reversed(parts):
+            own = read_table(
+                self.root, part.detections, [name for name in columns if name in DETECTIONS.names]
+            )
+            if "quality" in columns and "quality" not in own.column_names:  # the first release stored none
+                own = own.append_column("quality", pa.nulls(len(own), pa.float32()))
+            if wanted := [name for name in columns if name in MATCHES.names]:
+                matches = read_table(self.root, part.matches, wanted)
+                own = pa.table([*own.columns, *matches.columns], [*own.column_names, *wanted])
+            if paths is not None:
+                own = own.filter(pc.is_in(own["path"], paths))
+            rows = pa.concat_tables(
+                [without_paths(own.select(columns).cast(rows.schema), rows["path"]), rows]
+            )
+        return rows
+
+    def _write_parts(self, rows: pa.Table) -> list[Part]:
+        if not len(rows):
+            return []
+        detections, matches = rows.select(DETECTIONS.names), rows.select(MATCHES.names)
+        return [
+            Part(
+                detections=self.write("detections", detections),
+                matches=self.write("matches", matches),
+                rows=len(rows),
+            )
+        ]
+
+
+def without_paths(rows: pa.Table, paths: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return rows.filter(pc.invert(pc.is_in(rows["path"], paths))) if len(paths) and len(rows) else rows
+
+
+def path_hashes(paths: pa.ChunkedArray) -> np.ndarray:
+    as_bytes = paths.cast(pa.binary()).to_numpy()
+    return np.fromiter(map(zlib.crc32, as_bytes), np.uint32, len(paths))
+
+
+def split_by_hash(table: pa.Table, hashes: np.ndarray, count: int) -> Iterator[tuple[int, pa.Table]]:
+    places = hashes % count
+    table, sizes = table.take(np.argsort(places, kind="stable")), np.bincount(places)
+    ends = sizes.cumsum()
+    return ((int(each), table[ends[each] - sizes[each] : ends[each]]) for each in np.flatnonzero(sizes))

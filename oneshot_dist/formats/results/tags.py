@@ -1,0 +1,96 @@
+"""The tags table: stored matches, with names, thresholds and people's decisions applied as they are read."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oneshot_dist.faces.quality import LEAST_QUALITY
+from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.tables import look_up, read_table
+
+COLUMNS = (
+    "path", "status", "left", "top", "width", "height", "person", "person_id", "decision", "face_id",
+    "model_version", "start", "end", "candidate", "score", "ntuple_candidate", "ntuple_score",
+    "detection_score", "detail", "member", "quality",
+)  # fmt: skip
+DECIDING = ["path", "member", "status", "face_id", "width", "quality", "gallery", "candidate_id", "score"]
+
+
+class Namer:
+    """The results' namings and decisions as they stand when it is made."""
+
+    def __init__(self, results: Results) -> None:
+        manifest, decisions = results.manifest, results.decisions()
+        namings = list(manifest.namings.values())
+        self._min_face, self._galleries = manifest.min_face, pa.array(list(manifest.namings), pa.string())
+        self._levels = [
+            pa.array([float("inf") if each is None else each for each in levels], pa.float32())
+            for levels in ([each.threshold for each in namings], [each.review for each in namings])
+        ]
+        merged = namings[-1].merged if namings else {}
+        self._merged = pa.array(merged.keys(), pa.string()), pa.array(merged.values(), pa.string())
+        # The newest comes first, so its name for a person is the one found.
+        known = [read_table(results.root, each.people, ["person_id", "name"]) for each in reversed(namings)]
+        self._people = pa.concat_tables([*known, decisions.select(["person_id", "name"])])
+        self._confirmed, rejected = (
+            decisions.filter(pc.field("decision") == word) for word in ("confirmed", "rejected")
+        )
+        self._rejected = _pairs(rejected["face_id"], self.current(rejected["person_id"]))
+
+    def decide(self, rows: pa.Table) -> pa.Table:
+        """Adds `decision`, `person_id` and `person` to a table with the `DECIDING` columns."""
+        naming = pc.index_in(rows["gallery"], self._galleries)
+        is_nameable = pc.and_(
+            pc.greater_equal(rows["width"], self._min_face),
+            pc.greater_equal(rows["quality"], LEAST_QUALITY).fill_null(True),
+        )
+        named, doubtful = (
+            pc.and_(pc.greater_equal(rows["score"], pc.take(levels, naming)), is_nameable)
+            for levels in self._levels
+        )
+        candidates = self.current(rows["candidate_id"])
+        confirmed = self.current(
+            look_up(rows["face_id"], self._confirmed["face_id"], self._confirmed["person_id"])
+        )
+        cases = {
+            "confirmed": pc.is_valid(confirmed),
+            "rejected": pc.is_in(_pairs(rows["face_id"], candidates), self._rejected),
+            "named": named,
+            "review": doubtful,
+            "unknown": pc.is_valid(rows["face_id"]),
+        }
+        decision = pc.case_when(pc.make_struct(*cases.values(), field_names=list(cases)), *cases)
+        ids = pc.coalesce(confirmed, pc.if_else(pc.equal(decision, "named"), candidates, None))
+        return (
+            rows.append_column("decision", decision)
+            .append_column("person_id", ids)
+            .append_column("person", self.names(ids))
+        )
+
+    def names(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
+        return look_up(self.current(ids), self._people["person_id"], self._people["name"])
+
+    def tags(self, rows: pa.Table) -> pa.Table:
+        """`COLUMNS`, and then the other stored ones."""
+        rows = self.decide(rows)
+        for column in ("candidate", "ntuple_candidate"):
+            rows = rows.append_column(column, self.names(rows[f"{column}_id"]))
+        for column in ("score", "ntuple_score", "detection_score", "quality"):
+            rounded = pc.round(rows[column].cast(pa.float64()), 4)
+            rows = rows.drop_columns(column).append_column(column, rounded)
+        return rows.select([*COLUMNS, *(name for name in rows.column_names if name not in COLUMNS)])
+
+    def current(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
+        """What each id means after any merges."""
+        return pc.coalesce(look_up(ids, *self._merged), ids) if len(self._merged[0]) else ids
+
+
+def read_tags(results: Results) -> Iterator[pa.Table]:
+    """A bucket at a time, each in order of path."""
+    namer = Namer(results)
+    return (namer.tags(results.read(bucket).sort_by("path")) for bucket in results.buckets)
+
+
+def _pairs(faces: pa.ChunkedArray, people: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(faces, people, " ")

@@ -1,0 +1,1 @@
+"""SHARDS, the aligned crops that `ingest` writes and `train` reads."""

@@ -1,0 +1,1 @@
+"""Measures how scores are distributed, and fits the threshold for naming."""

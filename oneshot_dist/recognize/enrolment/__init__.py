@@ -1,0 +1,1 @@
+"""Turns people's features into a model's class rows."""

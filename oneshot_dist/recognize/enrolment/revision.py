@@ -1,0 +1,186 @@
+"""Enrols people in a trained model, with no training: new class rows are appended, and old ones retired."""
+
+import secrets
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk, ClassArrays
+from oneshot_dist.formats.model.threshold import Threshold
+from oneshot_dist.formats.model.version import ENROLLED, PEOPLE, REFERENCES, Model
+from oneshot_dist.formats.tables import read_table, write_table
+from oneshot_dist.messages import notice
+from oneshot_dist.nn.ranks import Ranks
+from oneshot_dist.ntuple.classifier import dequantize
+from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, Trials
+from oneshot_dist.recognize.calibration.threshold import fit_threshold
+from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
+from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
+from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
+
+_TAIL_ROWS = 32  # additions share a chunk up to this size, so that one a day does not make thousands
+
+
+class Enrolment(NamedTuple):
+    person: dict[str, Any]  # person_id, name, labels, wikidata, source
+    replaces: list[int]  # classes that are the same person
+    photos: list[dict[str, Any]]  # new crops, as rows of ENROLLED
+
+    @property
+    def crops(self) -> list[bytes]:
+        return [photo["jpeg"] for photo in self.photos]
+
+
+def enrol(
+    model: Model, enrolments: list[Enrolment], change: str, features: CropFeatures | None = None
+) -> Model:
+    """Writes the files, and returns what is still to be committed."""
+    manifest, token = model.manifest, secrets.token_hex(8)
+    replaced = [row for each in enrolments for row in each.replaces]
+    known = {row: model.person(row) for row in replaced}
+    people = []
+    for each in enrolments:
+        photos = len(each.photos) + sum(known[row]["photos"] for row in each.replaces)
+        seen = any(known[row]["seen"] for row in each.replaces)
+        facts = {"photos": photos, "low_shot": photos < manifest.spec["base_photos"], "seen": seen}
+        people.append(each.person | facts | {"enrolment": token})
+    old_counts = {row: person["photos"] for row, person in known.items()}
+    arrays = _class_arrays(model, enrolments, old_counts, features or CropFeatures(model))
+    references = [
+        {"row": model.classes + number, "jpeg": each.photos[0]["jpeg"]}
+        for number, each in enumerate(enrolments)
+        if not each.replaces
+    ]
+    tables = {
+        "people": pa.Table.from_pylist(people, PEOPLE),
+        "references": pa.Table.from_pylist(references, REFERENCES),
+        "enrolled": pa.Table.from_pylist([photo for each in enrolments for photo in each.photos], ENROLLED),
+    }
+    chunks = list(manifest.chunks)
+    files = {name: list(getattr(manifest, name)) for name in tables}
+    first, folder = model.classes, f"versions/{token}"
+    if chunks[-1].first >= manifest.scoring.cohort_classes and chunks[-1].rows + len(people) <= _TAIL_ROWS:
+        first, tail = chunks[-1].first, chunks.pop().read(model.root)
+        arrays = ClassArrays(*map(np.concatenate, zip(tail, arrays, strict=True)))
+        tables = {
+            name: pa.concat_tables([read_table(model.root, files[name].pop()), each])
+            for name, each in tables.items()
+        }
+    for name, table in tables.items():
+        files[name].append(write_table(model.root, f"{folder}/{name}.parquet", table))
+    chunks.append(Chunk.write(model.root, folder, first, arrays))
+    fields = {"gallery": token, "chunks": chunks, "retired": sorted({*manifest.retired, *replaced}), **files}
+    model = model.draft(change, **fields)
+    return model.draft(change, threshold=_threshold(model))
+
+
+class PersonFeatures(NamedTuple):
+    photos: Tensor
+    fillers: Tensor  # stand in for the photos that the n-tuple classifier lacks
+    centre: Tensor
+    weights: Tensor
+    photo_count: int
+
+
+def _class_arrays(
+    model: Model, enrolments: list[Enrolment], old_counts: dict[int, int], crop_features: CropFeatures
+) -> ClassArrays:
+    scoring, stored = model.manifest.scoring, stored_people(model, old_counts)
+    persons = []
+    for each in enrolments:
+        new = _new_person(model, each.crops, crop_features) if each.photos else None
+        parts = [*(stored[row] for row in each.replaces), *([new] if new else [])]
+        if new and each.replaces and new.centre @ parts[0].centre < model.manifest.threshold.evidence.unlike:
+            notice(f"warning: the added photos of {each.person['name']} do not look like the others")
+        photos, fillers, centres, weights, counts = zip(*parts, strict=True)
+        shares = torch.tensor(counts).float()
+        centre, direction = (normalize(shares @ torch.stack(each), dim=0) for each in (centres, weights))
+        persons.append(PersonFeatures(torch.cat(photos), torch.cat(fillers), centre, direction, sum(counts)))
+    features = [torch.cat([each.photos, each.fillers]) for each in persons]
+    sizes = torch.tensor(list(map(len, features)))
+    photos_held = torch.tensor([len(each.photos) for each in persons])
+    own = ClassFeatures(
+        share=range(model.classes, model.classes + len(persons)),
+        features=torch.cat(features),
+        lengths=torch.ones(int(sizes.sum())),
+        starts=sizes.cumsum(0) - sizes,
+        photos=photos_held,
+        averaged=photos_held,
+        strangers=features[0][:0],
+    )
+    means_and_counts = (
+        torch.stack([each.centre for each in persons]),
+        torch.tensor([each.photo_count for each in persons]),
+    )
+    # As UP would leave them: at the base people's norm.
+    promoted = torch.stack([each.weights for each in persons]) * scoring.weight_norm
+    return class_arrays(
+        own, slice(0, len(persons)), promoted, _cohort(model, enrolments), scoring, means_and_counts
+    )
+
+
+def stored_people(model: Model, counts: dict[int, int]) -> dict[int, PersonFeatures]:
+    """Returns what is stored of the classes in `counts`, which gives each one's number of photos."""
+    found = {}
+    for chunk in model.manifest.chunks:
+        if rows := [row - chunk.first for row in counts if 0 <= row - chunk.first < chunk.rows]:
+            arrays = chunk.read(model.root)
+            ends = arrays.photo_counts.cumsum()
+            for row in rows:
+                photos = arrays.photo_vectors[ends[row] - arrays.photo_counts[row] : ends[row]]
+                fillers = arrays.tuple_vectors[row, len(photos) :]
+                found[chunk.first + row] = PersonFeatures(
+                    photos=dequantize(torch.tensor(photos)),
+                    fillers=dequantize(torch.tensor(fillers)),
+                    centre=torch.tensor(arrays.centres[row]).float(),
+                    weights=normalize(torch.tensor(arrays.weights[row]), dim=0),
+                    photo_count=counts[chunk.first + row],
+                )
+    return found
+
+
+def _new_person(model: Model, crops: list[bytes], crop_features: CropFeatures) -> PersonFeatures:
+    """Describes a person from their new crops alone, as training would see them."""
+    scoring, count = model.manifest.scoring, len(crops)
+    features = crop_features(crops, views=-(-scoring.ntuple.vectors // count))
+    centre = normalize((features if scoring.classifier.views else features[:count]).sum(0), dim=0)
+    return PersonFeatures(features[:count], features[count:], centre, centre, count)
+
+
+def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:
+    """The one that training used, so that the newcomers' scores mean what the others' do."""
+    members = Cohort.rows(model.manifest.scoring.cohort_classes)
+    centres = torch.from_numpy(model.centres(members.numpy()))
+    becomes = {each.person["person_id"]: model.classes + number for number, each in enumerate(enrolments)}
+    becomes |= {old: becomes[new] for old, new in model.manifest.merged.items() if new in becomes}
+    ids = model.people(["person_id"])["person_id"].take(members.numpy()).to_pylist()
+    classes = torch.tensor(
+        [becomes.get(person, row) for person, row in zip(ids, members.tolist(), strict=True)]
+    )
+    is_there = centres.any(1)  # an erased row is zeros
+    return Cohort(classes[is_there], centres[is_there])
+
+
+def _threshold(model: Model) -> Threshold:
+    """For the new number of people. A small gallery's evidence is gathered again, since it has grown."""
+    evidence, living = model.manifest.threshold.evidence, model.is_living
+    if not evidence.from_sample and model.classes <= CHUNK_ROWS:
+        chunks = model.manifest.chunks
+        vectors, counts = (
+            np.concatenate(each)
+            for each in zip(*(chunk.read_file(model.root, "photos") for chunk in chunks), strict=True)
+        )
+        unseen = np.flatnonzero(living & ~model.people(["seen"])["seen"].to_numpy())
+        owners = np.repeat(np.arange(model.classes), counts)
+        tried = np.isin(owners, unseen[Cohort.rows(len(unseen), TRIAL_PEOPLE)])
+        trials = Trials(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
+        for chunk in chunks:
+            trials.meet(*model.living_centres(chunk))
+        fresh = trials.evidence(trials.photo_pairs(), Ranks())
+        if fresh.people >= 0.9 * evidence.people:  # or training had strangers too
+            evidence = fresh
+    return fit_threshold(evidence, model.manifest.threshold.goal, int(living.sum()))

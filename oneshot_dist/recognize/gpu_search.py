@@ -1,0 +1,124 @@
+"""`HostSearch` for a GPU: pixels stay on the device from the JPEG decoder to the aligned crops."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshot_dist.errors import BadImageError
+from oneshot_dist.execution.workers import Seat
+from oneshot_dist.faces.align import sampling
+from oneshot_dist.faces.detect.gpu import GpuDetector
+from oneshot_dist.files.images import content_hash, decode_with_orientation, plain_jpeg
+from oneshot_dist.nn.warp import Warp, warp
+from oneshot_dist.recognize.cpu_search import Seen
+from oneshot_dist.recognize.detector_choice import Sight
+
+_DECODED_PIXELS = 256 << 20
+
+Picture = tuple[Tensor, int]  # upright [3, height, width] bytes, and the EXIF orientation
+
+
+class DeviceSearch:
+    GROUP = 256
+
+    def __init__(self, sight: Sight, crop_size: int, seat: Seat) -> None:
+        assert sight.detector is not None
+        self._device, self._crop_size, self._threads = (
+            seat.device,
+            crop_size,
+            ThreadPoolExecutor(seat.threads),
+        )
+        self._detector = GpuDetector(sight.detector, seat.device)
+
+    def images(self, files: list[bytes]) -> list[Seen | BadImageError]:
+        seen: list[Seen | BadImageError] = []
+        for some, headers in _within_memory(files):
+            pictures = self._decode(some, headers)
+            good = [
+                (each, data) for each, data in zip(pictures, some, strict=True) if isinstance(each, tuple)
+            ]
+            found = iter(self._search([each for each, _ in good], [content_hash(data) for _, data in good]))
+            seen += [next(found) if isinstance(each, tuple) else each for each in pictures]
+        return seen
+
+    def frame(self, pixels: np.ndarray, content: str) -> Seen:
+        return self._search([(self._upload(pixels), 1)], [content])[0]
+
+    def _decode(
+        self, files: list[bytes], headers: list[tuple[int, int | None]]
+    ) -> list[Picture | BadImageError]:
+        orientations = {number: turn for number, (_, turn) in enumerate(headers) if turn}
+        # With its EXIF hidden, a file comes out as stored whatever the decoder would have made of that.
+        jpegs = {number: files[number].replace(b"Exif\0\0", b"Hide\0\0", 1) for number in orientations}
+        pictures: dict[int, Picture | BadImageError] = {
+            number: (_upright(photo, orientations[number]), orientations[number])
+            for number, photo in self._decode_jpegs(jpegs).items()
+        }
+        others = [number for number in range(len(files)) if number not in pictures]
+        decoded_here = self._threads.map(self._decode_here, (files[number] for number in others))
+        pictures.update(zip(others, decoded_here, strict=True))
+        return [pictures[number] for number in range(len(files))]
+
+    def _decode_jpegs(self, jpegs: dict[int, bytes]) -> dict[int, Tensor]:
+        """Leaves out what the device cannot decode. One such file fails a batch, which is then halved."""
+        from torchcodec.decoders import decode_jpeg
+
+        try:
+            photos = decode_jpeg(list(jpegs.values()), device=self._device) if jpegs else []
+            return dict(zip(jpegs, photos, strict=True))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            if len(jpegs) == 1:
+                return {}
+            items, half = list(jpegs.items()), len(jpegs) // 2
+            return self._decode_jpegs(dict(items[:half])) | self._decode_jpegs(dict(items[half:]))
+
+    def _decode_here(self, data: bytes) -> Picture | BadImageError:
+        try:
+            photo, orientation = decode_with_orientation(data)
+        except BadImageError as error:
+            return error
+        return self._upload(photo), orientation
+
+    def _upload(self, pixels: np.ndarray) -> Tensor:
+        return torch.tensor(pixels, device=self._device).permute(2, 0, 1)
+
+    def _search(self, pictures: list[Picture], contents: list[str]) -> list[Seen]:
+        if not pictures:
+            return []
+        photos = [photo for photo, _ in pictures]
+        faces, size = self._detector(photos), self._crop_size
+        warps = [
+            Warp(photo, cv2.invertAffineTransform(matrix), multiple)
+            for photo, found in zip(photos, faces, strict=True)
+            for matrix, multiple in (sampling(landmarks, size) for landmarks in found.landmarks)
+        ]
+        all_crops = warp(warps, size, size) if warps else photos[0].new_empty(0, size, size, 3)
+        crops = all_crops.split([len(found.boxes) for found in faces])
+        return [
+            Seen(content, photo.shape[2], photo.shape[1], orientation, own, own_crops)
+            for (photo, orientation), content, own, own_crops in zip(
+                pictures, contents, faces, crops, strict=True
+            )
+        ]
+
+
+def _within_memory(files: list[bytes]) -> Iterator[tuple[list[bytes], list[tuple[int, int | None]]]]:
+    headers, start, held = list(map(plain_jpeg, files)), 0, 0
+    for number, (pixels, _) in enumerate(headers):
+        if number > start and held + pixels > _DECODED_PIXELS:
+            yield files[start:number], headers[start:number]
+            start, held = number, 0
+        held += pixels
+    yield files[start:], headers[start:]
+
+
+def _upright(photo: Tensor, orientation: int) -> Tensor:
+    mirrored = {2: [2], 3: [1, 2], 4: [1], 6: [2], 7: [1, 2], 8: [1]}.get(orientation)
+    photo = photo.transpose(1, 2) if orientation >= 5 else photo
+    return photo.flip(mirrored) if mirrored else photo

@@ -1,0 +1,1 @@
+"""Scores features against a model's people."""

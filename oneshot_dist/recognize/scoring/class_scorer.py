@@ -1,0 +1,129 @@
+"""Scores features against a model's people, with each classifier."""
+
+import math
+from functools import reduce
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from oneshot_dist.files.storage import at_once
+from oneshot_dist.formats.model.classes import Chunk
+from oneshot_dist.formats.model.scoring import ClassifierChoice
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.ntuple.classifier import TupleTable, dequantize, quantize
+from oneshot_dist.ntuple.rule import Rule
+
+# For each face and each classifier NAME among mlr, ntuple and knn:
+#   NAME_row    its best class
+#   NAME_merit  what it ranks by: a logit, 1 less a ratio of distances, a cosine
+#   NAME_score  the cosine with that person's mean feature, less their offset. Unlike a softmax
+#               probability it means the same for a stranger as for anyone, whoever else is enrolled.
+# With knn comes `rivals`, the log-sum-exp of the MLR's other logits.
+Matches = dict[str, Tensor]
+
+_SCORES_A_PASS = 1 << 23
+_PHOTOS_A_PASS = 8192
+
+
+def better(first: Matches, second: Matches) -> Matches:
+    """The best of two sets of classes; a tie goes to `first`."""
+    best = {}
+    for column in first.keys() - {"rivals"}:
+        merit = f"{column.partition('_')[0]}_merit"
+        best[column] = torch.where(second[merit] > first[merit], second[column], first[column])
+    if "rivals" in first:
+        loser = torch.minimum(first["mlr_merit"], second["mlr_merit"])
+        best["rivals"] = torch.stack([first["rivals"], second["rivals"], loser]).logsumexp(0)
+    return {column: best[column] for column in first}
+
+
+def decide(matches: Matches, settings: ClassifierChoice) -> Matches:
+    """After the last class: adds the hybrid, and the `row` and `score` of the model's own choice."""
+    if "rivals" in matches:
+        odds = matches["mlr_merit"] - matches["rivals"]
+        is_sure = odds >= math.log(settings.hybrid_switch / (1 - settings.hybrid_switch))
+        hybrid = {
+            f"hybrid_{part}": torch.where(is_sure, matches[f"mlr_{part}"], matches[f"knn_{part}"])
+            for part in ("row", "score")
+        }
+        merit = torch.where(is_sure, 2 + odds.clamp(min=0), matches["knn_merit"])  # above any cosine
+        matches = matches | hybrid | {"hybrid_merit": merit, "softmax_merit": odds}
+    return matches | {part: matches[f"{settings.kind}_{part}"] for part in ("row", "score")}
+
+
+class Gallery:
+    def __init__(self, model: Model, device: str, share: range, every_classifier: bool = False) -> None:
+        """Holds only the classes in `share`, and reads only their files."""
+        with_knn = every_classifier or model.manifest.scoring.classifier.kind in ("knn", "hybrid")
+        chunks = [
+            each
+            for each in model.manifest.chunks
+            if share.start < each.first + each.rows and each.first < share.stop
+        ]
+        self._chunks = at_once(lambda chunk: _LoadedChunk(model, chunk, device, share, with_knn), chunks, 2)
+        self._faces_a_pass = min(
+            2048, (4 if device == "cuda" else 1) * _SCORES_A_PASS // max(c.rows for c in chunks)
+        )
+
+    def match(self, features: Tensor) -> Matches:
+        """The answers are on the CPU."""
+        found = [
+            reduce(better, (chunk.match(some) for chunk in self._chunks))
+            for some in features.split(self._faces_a_pass)
+        ]
+        return {column: torch.cat([each[column] for each in found]).cpu() for column in found[0]}
+
+
+class _LoadedChunk:
+    def __init__(self, model: Model, chunk: Chunk, device: str, share: range, with_knn: bool) -> None:
+        def load(file: str) -> list[Tensor]:
+            arrays = (torch.from_numpy(array) for array in chunk.read_file(model.root, file))
+            return [each[rows].to(device, copy=len(each[rows]) < len(each)) for each in arrays]
+
+        self._first, self._scoring = max(chunk.first, share.start), model.manifest.scoring
+        rows = slice(self._first - chunk.first, share.stop - chunk.first)
+        (self._weights,), (self._centres, self._offsets) = load("weights"), load("centres")
+        vectors, self._baselines = load("tuples")
+        positions = torch.tensor(self._scoring.tuple_positions)
+        self._tuples = TupleTable(vectors, positions, Rule.of(self._scoring.ntuple))
+        # A retired row is made to lose every comparison.
+        retired = torch.isin(
+            self._first + torch.arange(len(self._weights)), torch.tensor(model.manifest.retired)
+        ).to(device)
+        self._offsets[retired], self._baselines[retired] = torch.inf, 1e-30
+        self._photos = None
+        if with_knn:
+            photos, counts = map(torch.tensor, chunk.read_file(model.root, "photos"))
+            owners = torch.repeat_interleave(counts) - rows.start
+            held = (owners >= 0) & (owners < len(self._weights))
+            self._photos, self._owners = photos[held].to(device), owners[held].to(device)
+            self._photo_penalties = 9.0 * retired[self._owners]
+
+    def match(self, features: Tensor) -> Matches:
+        directions = normalize(features)
+        lengths = features.norm(dim=1)
+        if self._scoring.feature_length:
+            lengths = torch.full_like(lengths, self._scoring.feature_length)
+        logits = torch.addmm(self._offsets, directions, self._weights.T, beta=-self._scoring.weight_norm)
+        best, rows = logits.max(1)
+        picks = {
+            "mlr": (best * lengths, rows),
+            "ntuple": self._tuples.best(quantize(directions), self._baselines),
+        }
+        matches = {}
+        if self._photos is not None:
+            picks["knn"] = self._nearest_photo(directions, self._photos)
+            others = logits.mul_(lengths[:, None]).scatter_(1, rows[:, None], -torch.inf)
+            matches["rivals"] = others.logsumexp(1)
+        for name, (merits, rows) in picks.items():
+            scores = (directions * self._centres[rows]).sum(1) - self._offsets[rows]
+            matches |= {f"{name}_row": rows + self._first, f"{name}_merit": merits, f"{name}_score": scores}
+        return matches
+
+    def _nearest_photo(self, directions: Tensor, photos: Tensor) -> tuple[Tensor, Tensor]:
+        slabs = zip(photos.split(_PHOTOS_A_PASS), self._photo_penalties.split(_PHOTOS_A_PASS), strict=True)
+        found = [torch.addmm(lower, directions, dequantize(some).T, beta=-1).max(1) for some, lower in slabs]
+        cosines, passes = torch.stack([each.values for each in found]).max(0)
+        places = torch.stack([each.indices for each in found]).gather(0, passes[None])[0]
+        return cosines, self._owners[passes * _PHOTOS_A_PASS + places]

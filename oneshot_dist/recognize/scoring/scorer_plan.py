@@ -1,0 +1,76 @@
+"""Spreads a model over as many scoring workers as its size needs. It runs in the driver, so no torch."""
+
+import math
+from typing import Any, NamedTuple
+
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.execution.cluster import cluster_resources
+from oneshot_dist.execution.workers import Stage
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.ntuple.rule import Rule
+
+_USABLE = 0.6  # of a worker's memory; the rest is for the embedder, photos and scores
+_SURELY_FITS = 1 << 29
+
+
+class Scorers(NamedTuple):
+    model: Model
+    shares: int = 1
+    every_classifier: bool = False
+    keeps_features: bool = False
+
+    def spread(self, shares: int | None, device: str) -> Scorers:
+        """Over that many workers, or else as many as are needed."""
+        return self._replace(shares=min(shares or _scorers_needed(self, device), self.model.classes))
+
+    @property
+    def is_small(self) -> bool:
+        return self.size < _SURELY_FITS
+
+    @property
+    def size(self) -> int:
+        """Bytes of memory, over all shares."""
+        model, dims, scoring = self.model, self.model.manifest.dims, self.model.manifest.scoring
+        tuples = scoring.ntuple
+        size = model.classes * (
+            6 * dims + Rule.of(tuples).bytes_a_class(tuples.tuples, tuples.tuple_size, tuples.vectors)
+        )
+        if self.every_classifier or scoring.classifier.kind in ("knn", "hybrid"):
+            photos = model.people(["photos"])["photos"].to_numpy()
+            size += dims * int(photos.clip(max=scoring.classifier.neighbours).sum())
+        return size
+
+    def stages(self, first: str, *arguments: Any) -> list[Stage]:
+        """`first` is built from the seat, this and `arguments`, and holds a `Recognizer`."""
+        later = (
+            Stage("oneshot_dist.recognize.scoring.scorer_stage:Scorer", (self, each))
+            for each in range(1, self.shares)
+        )
+        return [Stage(first, (self, *arguments)), *later]
+
+
+def _scorers_needed(plan: Scorers, device: str) -> int:
+    if plan.is_small:
+        return 1
+    model, size = plan.model, plan.size
+    cpus, gpus = cluster_resources(device)
+    import ray
+
+    room = (
+        ray.get(ray.remote(num_gpus=1)(_gpu_bytes).remote())
+        if gpus
+        else ray.cluster_resources()["memory"] / cpus
+    )
+    scorers = math.ceil(size / (_USABLE * room))
+    if scorers > (gpus or cpus):
+        raise OneShotError(
+            f"{model.root}: its people take {size / 2**30:.1f} GiB, which needs {scorers} "
+            f"{'GPUs' if gpus else 'cores'} with {room / 2**30:.1f} GiB each, and Ray has {gpus or cpus}"
+        )
+    return scorers
+
+
+def _gpu_bytes() -> int:
+    import torch
+
+    return torch.cuda.mem_get_info()[1]

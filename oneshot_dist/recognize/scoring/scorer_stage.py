@@ -1,0 +1,75 @@
+"""A model version loaded into workers. Each holds a share of the people; the first also embeds."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from oneshot_dist.execution.workers import Seat
+from oneshot_dist.nn.ranks import Ranks
+from oneshot_dist.recognize.embedder import Embedder
+from oneshot_dist.recognize.scoring.class_scorer import Gallery, better, decide
+from oneshot_dist.recognize.scoring.scorer_plan import Scorers
+
+FEATURE = "feature"
+
+
+class Scorer:
+    """As a later stage of a lane, it improves on the matches so far with its own share of the people."""
+
+    def __init__(self, seat: Seat, scorers: Scorers, number: int) -> None:
+        torch.set_num_threads(seat.threads)
+        model, self._is_last = scorers.model, number == scorers.shares - 1
+        share = Ranks(number, scorers.shares).share(model.classes)
+        self._gallery = Gallery(model, seat.device, share, scorers.every_classifier)
+        self._device, self._manifest = seat.device, model.manifest
+        self._passes_features = scorers.keeps_features or not self._is_last
+
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        is_face = rows[FEATURE].is_valid().to_numpy()
+        return self.with_matches(
+            rows, is_face, features_of(rows.filter(is_face), self._manifest.dims).to(self._device)
+        )
+
+    def with_matches(self, rows: pa.Table, is_face: np.ndarray, features: Tensor) -> pa.Table:
+        """Adds the columns of `Matches`, null in rows that are not faces, and what the next scorer needs."""
+        matches = self._gallery.match(features)
+        if "mlr_row" in rows.column_names:
+            earlier = rows.filter(is_face)
+            matches = better({name: torch.tensor(earlier[name].to_numpy()) for name in matches}, matches)
+            rows = rows.drop_columns([*matches, FEATURE])
+        if self._is_last:
+            matches = decide(matches, self._manifest.scoring.classifier)
+        columns = {name: pa.array(each.numpy()) for name, each in matches.items()}
+        if self._passes_features:
+            columns[FEATURE] = feature_column(features)
+        places = pa.array(is_face.cumsum() - 1, mask=~is_face)
+        for name, column in columns.items():
+            rows = rows.append_column(name, column.take(places))
+        return rows
+
+
+class Recognizer:
+    """The embedder and the first scorer."""
+
+    def __init__(self, seat: Seat, scorers: Scorers) -> None:
+        model = scorers.model
+        self._scorer, self._embedder = (
+            Scorer(seat, scorers, 0),
+            Embedder.stored(model.root, model.manifest.embedder, seat),
+        )
+        self._no_features = torch.zeros(0, model.manifest.dims, device=seat.device)
+
+    def __call__(self, rows: pa.Table, crops: list[np.ndarray | None]) -> pa.Table:
+        """`crops` has an entry for each row."""
+        faces = [crop for crop in crops if crop is not None]
+        features = self._embedder(np.stack(faces)) if faces else self._no_features
+        return self._scorer.with_matches(rows, np.array([crop is not None for crop in crops]), features)
+
+
+def feature_column(features: Tensor) -> pa.Array:
+    return pa.array(map(np.ndarray.tobytes, features.cpu().numpy()), pa.binary())
+
+
+def features_of(faces: pa.Table, dims: int) -> Tensor:
+    return torch.tensor(np.frombuffer(b"".join(faces[FEATURE].to_pylist()), np.float32)).view(-1, dims)

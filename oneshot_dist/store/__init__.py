@@ -1,1 +1,0 @@
-"""The three stored things: shards, model versions and results."""

@@ -1,0 +1,1 @@
+"""Programs that exercise the product: the benchmarks and the demo."""

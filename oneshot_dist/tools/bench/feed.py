@@ -1,0 +1,83 @@
+"""`bench feed`: shards to decoded batches on the device, beside Ray Data's own `read_webdataset`."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneshot_dist.commands.train.data.assignment import Deal
+from oneshot_dist.commands.train.data.feed import read_batches
+from oneshot_dist.commands.train.data.stream import Stream
+from oneshot_dist.execution.cluster import cluster_resources
+from oneshot_dist.files.images import decode_crop
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.shards.shard_set import Shards
+from oneshot_dist.tools.bench.measure import describe, pick_device
+from oneshot_dist.tools.bench.shards import SHARD_IMAGES, draw_shards
+
+_PEOPLE = 1000
+
+
+def compare(images: int | None, batch: int, size: int, device: str) -> dict[str, Any]:
+    place, cores = pick_device(device), cluster_resources("cpu").cpus
+    with tempfile.TemporaryDirectory() as scratch:
+        shards = draw_shards(Location.of(scratch), _PEOPLE, images or 8 * SHARD_IMAGES * cores, size)
+        total = shards.manifest.images
+        ours = _rate(_by_index(shards, batch, cores, place), total, place)
+        baseline, tuned = (
+            _rate(_by_read_webdataset(shards, batch, place, each), total, place) for each in (False, True)
+        )
+    return {
+        "unit": "images a second",
+        "ours": round(ours),
+        "baseline": round(baseline),
+        "ratio": round(ours / baseline, 2),
+        "baseline_with_opencv": round(tuned),
+        "ratio_with_opencv": round(ours / tuned, 2),
+        "device": describe(place),
+        "cores": cores,
+        "images": total,
+    }
+
+
+def _rate(batches: Iterable[Tensor], total: int, device: torch.device) -> float:
+    """Over the last three quarters, by when every reader has started."""
+    seen, marks = 0, [(0, time.perf_counter())]
+    for crops in batches:
+        seen += len(crops)
+        if seen <= total // 4:
+            marks.append((seen, time.perf_counter()))
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return (seen - marks[-1][0]) / (time.perf_counter() - marks[-1][1])
+
+
+def _by_index(shards: Shards, batch: int, cores: int, device: torch.device) -> Iterator[Tensor]:
+    stream = Stream.over(shards, np.arange(_PEOPLE + 1), seed=0)
+    hands = Deal([range(stream.epoch_size)], [batch]).hands(0)
+    return (each.crops for each in read_batches(stream, hands, batch, cores, device))
+
+
+def _by_read_webdataset(shards: Shards, batch: int, device: torch.device, opencv: bool) -> Iterator[Tensor]:
+    """With its own decoder, or with our faster one. It neither shuffles nor verifies checksums."""
+    import ray.data
+
+    paths = [(shards.root / shard.tar.path).url for shard in shards.manifest.shards]
+    dataset = ray.data.read_webdataset(
+        paths, decoder=None if opencv else True, override_num_blocks=len(paths)
+    )
+    dataset = (
+        dataset.map_batches(_decode, batch_size=batch) if opencv else dataset.select_columns(["jpg", "cls"])
+    )
+    batches = dataset.iter_torch_batches(
+        batch_size=batch, device=device, prefetch_batches=4, pin_memory=device.type == "cuda"
+    )
+    return (each["jpg"] for each in batches)
+
+
+def _decode(samples: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {"jpg": np.stack(list(map(decode_crop, samples["jpg"]))), "cls": samples["cls"].astype(np.int64)}

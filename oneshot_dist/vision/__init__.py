@@ -1,1 +1,0 @@
-"""Decoding, detection and alignment, shared by every stage so that preprocessing cannot drift."""
