@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from oneshot_dist.commands.people import editing, versions
-from oneshot_dist.commands.people.add import adding, requests
+from oneshot_dist.commands.people.add import adding, additions
 from oneshot_dist.commands.people.erase.erasing import Erasure
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.files.photos import read_photo_file
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.recognize.identifier import Face, Identifier, Looker
+from oneshot_dist.recognize.identifier import Face, FaceExtractor, Identifier
 from oneshot_dist.recognize.onnx_export import export_embedder
 
 __all__ = ["Face", "FaceModel", "OneShotError"]
@@ -28,7 +28,7 @@ class FaceModel:
         self, path: PathLike, version: int | None = None, detector: str | None = None, device: str = "auto"
     ) -> None:
         self._model, self._detector, self._device = Model.open(Location.of(path), version), detector, device
-        self._loaded: tuple[Looker, Identifier] | None = None
+        self._loaded: tuple[FaceExtractor, Identifier] | None = None
 
     @property
     def version(self) -> int:
@@ -38,7 +38,7 @@ class FaceModel:
         """The faces in a file, in a file's bytes, or in upright RGB bytes of shape [height, width, 3]."""
         model, device = self._model, self._device
         look, name = self._loaded = self._loaded or (
-            Looker(model, self._detector, device),
+            FaceExtractor(model, self._detector, device),
             Identifier(model, device),
         )
         if isinstance(image, np.ndarray):
@@ -54,7 +54,7 @@ class FaceModel:
             raise OneShotError(f"{file or 'the image'}: {error.detail}") from None
 
     def people(self) -> list[dict[str, Any]]:
-        return self._model.living(editing.LISTED).to_pylist()
+        return self._model.active_people(editing.LISTED).to_pylist()
 
     def add(
         self,
@@ -68,7 +68,7 @@ class FaceModel:
         different_person: bool = False,
     ) -> dict[str, Any]:
         """Enrols one person as `people add` does. The arguments mean what its options do."""
-        request = requests.one_person(
+        request = additions.one_person(
             [os.fspath(each) for each in photos], name, person_id, new, wikidata, source
         )
         return self._moved_on(adding.add(self._model.root, [request], self._detector, face, different_person))

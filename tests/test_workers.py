@@ -10,14 +10,14 @@ import pytest
 
 from oneshot_dist.errors import OneShotError, WorkerBugError
 from oneshot_dist.execution.cluster import cluster_resources
-from oneshot_dist.execution.workers import Seat, Stage, each_row, pool
+from oneshot_dist.execution.workers import Stage, WorkerResources, pool, split_rows
 from oneshot_dist.execution.workers.lanes import ChildLane
 from oneshot_dist.execution.workers.pool import Crashed, Pool, map_rows
 
 FAULTS = {"odd": ZeroDivisionError, "huge": MemoryError, "offline": partial(OSError, errno.ESTALE)}
 
 
-def fussy(seat):
+def fussy(resources):
     def work(table):
         for word in set(table["word"].to_pylist()) & set(FAULTS):
             raise FAULTS[word](word)
@@ -27,7 +27,7 @@ def fussy(seat):
 
 
 def outcomes(has, *words):
-    found = Pool([Stage(f"{__name__}:fussy", ())], has).map([pa.table({"word": words})], each_row)
+    found = Pool([Stage(f"{__name__}:fussy", ())], has).map([pa.table({"word": words})], split_rows)
     tables = [
         (each.work, "crashed") if isinstance(each, Crashed) else (each, "done")
         for each in filter(None, found)
@@ -45,7 +45,7 @@ def test_input_that_always_fails_is_set_apart_but_a_lasting_outage_stops_the_run
         outcomes(has, "a", "offline")
 
 
-def broken(seat):
+def broken(resources):
     raise KeyError("no such layer")
 
 
@@ -57,14 +57,14 @@ def test_a_bug_is_reported_with_its_traceback_and_not_as_lack_of_memory(monkeypa
     with pytest.raises(WorkerBugError, match="ZeroDivisionError: odd"):
         outcomes(None, "odd", "odd", "odd")
     with pytest.raises(WorkerBugError, match="KeyError: 'no such layer'"):
-        list(Pool([Stage(f"{__name__}:broken", ())], None).map([work], each_row))
+        list(Pool([Stage(f"{__name__}:broken", ())], None).map([work], split_rows))
 
 
 def test_ctrl_c_spares_a_child_that_is_still_starting(request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
     request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     work = pa.table({"number": [1]})  # now, since a first table takes as long as the child does
-    with closing(ChildLane([], Seat("cpu", 1))) as lane:
+    with closing(ChildLane([], WorkerResources("cpu", 1))) as lane:
         sent = lane.send(work)
         while not sent.done():
             os.kill(lane._process.pid, signal.SIGINT)

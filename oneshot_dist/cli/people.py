@@ -38,12 +38,12 @@ def add(
     """Enrol people from one photo or more, with no training."""
 
     def work() -> Summary:
-        from oneshot_dist.commands.people.add import adding, requests
+        from oneshot_dist.commands.people.add import adding, additions
 
         if name is None and not (person_id or new or wikidata or source):
-            requests = [request for each in photos for request in requests.many_people(location(each))]
+            requests = [request for each in photos for request in additions.many_people(location(each))]
         else:
-            requests = [requests.one_person(photos, name, person_id, new, wikidata, source)]
+            requests = [additions.one_person(photos, name, person_id, new, wikidata, source)]
         return adding.add(location(model), requests, detector, face, different_person)
 
     answer(work, as_json, lambda summary: show_values(summary | {"look_alikes": len(summary["look_alikes"])}))

@@ -11,7 +11,7 @@ from oneshot_dist.faces.finder import FaceFinder
 from oneshot_dist.files.images import decode_photo
 from oneshot_dist.files.insightface_bin import read_bin
 from oneshot_dist.files.photos import list_photos
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 
 _USUAL_FOLDS = 10
 _MAX_BYTES = 4 << 30
@@ -52,7 +52,7 @@ def read_pairs(path: str, photos: str | None, size: int, detector: Callable[[], 
             raise OneShotError(f"{file if isinstance(image, bytes) else image}: {error.detail}") from None
 
     distinct: list[bytes | Location] = list(dict.fromkeys(images))
-    found = zip(distinct, at_once(crop, distinct, local_cores()), strict=True)
+    found = zip(distinct, map_threaded(crop, distinct, local_cores()), strict=True)
     crops = {image: each for image, each in found if each is not None}
     if not crops:
         raise OneShotError(f"{file}: no face was found in any of its photos")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.spreadsheet import read_csv, resolve_path
-from oneshot_dist.files.storage import FileEntry, Location, look_at
+from oneshot_dist.files.storage import FileEntry, Location, file_entries
 
 _SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
@@ -68,5 +68,5 @@ def _list_csv(source: Location) -> Listing:
         url, person = resolve_path(path, source.parent), clean_name(name)
         if person_of.setdefault(url, person) != person:
             raise OneShotError(f"{source}, line {line}: {path} is both {person_of[url]!r} and {person!r}")
-    entries = look_at(list(map(Location, person_of)))
+    entries = file_entries(list(map(Location, person_of)))
     return Listing(list(zip(entries, person_of.values(), strict=True)), list(person_of.values()))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ValidationError
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 
 
 def sha256(data: bytes | memoryview) -> str:
@@ -92,7 +92,7 @@ class CommitLog[R: Record]:
         self._file(number).delete()
 
     def forget_before(self, number: int) -> None:
-        at_once(Location.delete, [self._file(each) for each in self.numbers() if each < number])
+        map_threaded(Location.delete, [self._file(each) for each in self.numbers() if each < number])
 
     def commit(self, number: int, record: R) -> None:
         """Raises FileExistsError if another writer took the number."""

@@ -7,17 +7,17 @@ import numpy as np
 from torch import Tensor
 
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.boxes import whole_pixels
 from oneshot_dist.faces.detect.geometry import Faces
 from oneshot_dist.faces.finder import FaceFinder
 from oneshot_dist.files.images import content_hash, decode_with_orientation
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 
 Row = dict[str, Any]
 
 
-class Seen(NamedTuple):
+class Detections(NamedTuple):
     content: str
     width: int  # upright
     height: int
@@ -49,29 +49,29 @@ class Seen(NamedTuple):
         ]
 
 
-class HostSearch:
+class CpuFaceSearch:
     GROUP = 32
 
-    def __init__(self, sight: Sight, crop_size: int, seat: Seat) -> None:
-        self._finder, self._sight = FaceFinder(sight.detector, crop_size), sight
-        self._map = ThreadPoolExecutor(seat.threads).map if seat.threads > 1 else map
+    def __init__(self, detector_choice: DetectorChoice, crop_size: int, resources: WorkerResources) -> None:
+        self._finder, self._detector_choice = FaceFinder(detector_choice.detector, crop_size), detector_choice
+        self._map = ThreadPoolExecutor(resources.threads).map if resources.threads > 1 else map
 
-    def images(self, files: list[bytes]) -> list[Seen | BadImageError]:
+    def images(self, files: list[bytes]) -> list[Detections | BadImageError]:
         return list(self._map(self._image, files))
 
-    def frame(self, pixels: np.ndarray, content: str = "") -> Seen:
-        self._sight.require_crop(pixels)
+    def frame(self, pixels: np.ndarray, content: str = "") -> Detections:
+        self._detector_choice.require_crop(pixels)
         return self._search(pixels, content, 1)
 
-    def _image(self, data: bytes) -> Seen | BadImageError:
+    def _image(self, data: bytes) -> Detections | BadImageError:
         try:
             photo, orientation = decode_with_orientation(data)
-            self._sight.require_crop(photo)
+            self._detector_choice.require_crop(photo)
         except BadImageError as error:
             return error
         return self._search(photo, content_hash(data), orientation)
 
-    def _search(self, photo: np.ndarray, content: str, orientation: int) -> Seen:
+    def _search(self, photo: np.ndarray, content: str, orientation: int) -> Detections:
         faces = self._finder.find(photo)
         crops = np.array([self._finder.crop(photo, landmarks) for landmarks in faces.landmarks], np.uint8)
-        return Seen(content, photo.shape[1], photo.shape[0], orientation, faces, crops)
+        return Detections(content, photo.shape[1], photo.shape[0], orientation, faces, crops)

@@ -13,13 +13,13 @@ from oneshot_dist.messages import notice
 _LARGEST_CROP = 400
 
 
-class Sight(NamedTuple):
+class DetectorChoice(NamedTuple):
     detector: bytes | None
     name: str  # stored with each row; a file found in another way is searched again
     largest_crop: int | None
 
     @classmethod
-    def choose(cls, choice: str | None, model: Model) -> Sight:
+    def choose(cls, choice: str | None, model: Model) -> DetectorChoice:
         detector = read_detector(choice) if choice else model.read_detector()
         if detector:
             return cls(detector, sha256(detector)[:16], None)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.align import resize_crop
 from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
 from oneshot_dist.faces.onnx.pixel_formats import PIXEL_FORMATS
@@ -49,13 +49,13 @@ class Embedder:
         self._embed, self._source, self._device = embed, source, device
 
     @classmethod
-    def stored(cls, root: Location, stored: OnnxFile | Backbone, seat: Seat) -> Embedder:
-        torch.set_num_threads(seat.threads)
+    def stored(cls, root: Location, stored: OnnxFile | Backbone, resources: WorkerResources) -> Embedder:
+        torch.set_num_threads(resources.threads)
         source = (root / stored.file.path).url
         if isinstance(stored, Backbone):
-            return cls.of_network(load_network(root, stored), source, seat.device)
-        onnx = OnnxEmbedder(stored.file.read(root), source, stored.pixels, seat.threads)
-        return cls.of_onnx(onnx, stored.crop_size, source, seat.device)
+            return cls.of_network(load_network(root, stored), source, resources.device)
+        onnx = OnnxEmbedder(stored.file.read(root), source, stored.pixels, resources.threads)
+        return cls.of_onnx(onnx, stored.crop_size, source, resources.device)
 
     @classmethod
     def of_onnx(cls, onnx: OnnxEmbedder, size: int, source: str, device: str) -> Embedder:

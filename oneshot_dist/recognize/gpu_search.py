@@ -1,4 +1,4 @@
-"""`HostSearch` for a GPU: pixels stay on the device from the JPEG decoder to the aligned crops."""
+"""`CpuFaceSearch` for a GPU: pixels stay on the device from the JPEG decoder to the aligned crops."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,33 +9,33 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.align import sampling
 from oneshot_dist.faces.detect.gpu import GpuDetector
 from oneshot_dist.files.images import content_hash, decode_with_orientation, plain_jpeg
 from oneshot_dist.nn.warp import Warp, warp
-from oneshot_dist.recognize.cpu_search import Seen
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.cpu_search import Detections
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 
 _DECODED_PIXELS = 256 << 20
 
 Picture = tuple[Tensor, int]  # upright [3, height, width] bytes, and the EXIF orientation
 
 
-class DeviceSearch:
+class GpuFaceSearch:
     GROUP = 256
 
-    def __init__(self, sight: Sight, crop_size: int, seat: Seat) -> None:
-        assert sight.detector is not None
+    def __init__(self, detector_choice: DetectorChoice, crop_size: int, resources: WorkerResources) -> None:
+        assert detector_choice.detector is not None
         self._device, self._crop_size, self._threads = (
-            seat.device,
+            resources.device,
             crop_size,
-            ThreadPoolExecutor(seat.threads),
+            ThreadPoolExecutor(resources.threads),
         )
-        self._detector = GpuDetector(sight.detector, seat.device)
+        self._detector = GpuDetector(detector_choice.detector, resources.device)
 
-    def images(self, files: list[bytes]) -> list[Seen | BadImageError]:
-        seen: list[Seen | BadImageError] = []
+    def images(self, files: list[bytes]) -> list[Detections | BadImageError]:
+        seen: list[Detections | BadImageError] = []
         for some, headers in _within_memory(files):
             pictures = self._decode(some, headers)
             good = [
@@ -45,7 +45,7 @@ class DeviceSearch:
             seen += [next(found) if isinstance(each, tuple) else each for each in pictures]
         return seen
 
-    def frame(self, pixels: np.ndarray, content: str) -> Seen:
+    def frame(self, pixels: np.ndarray, content: str) -> Detections:
         return self._search([(self._upload(pixels), 1)], [content])[0]
 
     def _decode(
@@ -88,7 +88,7 @@ class DeviceSearch:
     def _upload(self, pixels: np.ndarray) -> Tensor:
         return torch.tensor(pixels, device=self._device).permute(2, 0, 1)
 
-    def _search(self, pictures: list[Picture], contents: list[str]) -> list[Seen]:
+    def _search(self, pictures: list[Picture], contents: list[str]) -> list[Detections]:
         if not pictures:
             return []
         photos = [photo for photo, _ in pictures]
@@ -101,7 +101,7 @@ class DeviceSearch:
         all_crops = warp(warps, size, size) if warps else photos[0].new_empty(0, size, size, 3)
         crops = all_crops.split([len(found.boxes) for found in faces])
         return [
-            Seen(content, photo.shape[2], photo.shape[1], orientation, own, own_crops)
+            Detections(content, photo.shape[2], photo.shape[1], orientation, own, own_crops)
             for (photo, orientation), content, own, own_crops in zip(
                 pictures, contents, faces, crops, strict=True
             )

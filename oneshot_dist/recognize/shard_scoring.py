@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.execution.cluster import is_embedded, local_cores
 from oneshot_dist.execution.progress import Bars
-from oneshot_dist.execution.workers import Seat, Stage, each_row
+from oneshot_dist.execution.workers import Stage, WorkerResources, split_rows
 from oneshot_dist.execution.workers.pool import map_rows
 from oneshot_dist.files.images import decode_crop
 from oneshot_dist.formats.model.version import Model, rows_of_labels
 from oneshot_dist.formats.shards.erase import apply_tombstones
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shards, slice_crops
 from oneshot_dist.recognize.embedder import Embedder, local_device
-from oneshot_dist.recognize.scoring.scorer_plan import Scorers
+from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
 from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Recognizer, feature_column
 
 Worker = Callable[[pa.Table], pa.Table]
@@ -28,7 +28,7 @@ _FACES_A_PASS = 512
 
 def score_shards(model: Model, shards: Shards, scorers: int | None, device: str) -> pa.Table:
     """A row for each crop: where it is, its `truth` as a class, and every classifier's matches."""
-    plan = Scorers(model, every_classifier=True).spread(scorers, device)
+    plan = ScorerPlan(model, every_classifier=True).spread(scorers, device)
     return _run(plan.stages(f"{__name__}:_scoring_worker", shards), model, shards, device)
 
 
@@ -39,8 +39,8 @@ def embed_shards(model: Model, shards: Shards, device: str) -> pa.Table:
 
 def classes_by_label(model: Model, shards: Shards) -> np.ndarray:
     """By name; one whom the model lacks is a stranger. A last entry serves label -1."""
-    names, living = shards.people()["name"], pa.array(np.flatnonzero(model.is_living))
-    by_label = pc.take(living, rows_of_labels(names, model.living(["labels"])))
+    names, active_people = shards.people()["name"], pa.array(np.flatnonzero(model.is_active))
+    by_label = pc.take(active_people, rows_of_labels(names, model.active_people(["labels"])))
     rows = pc.coalesce(by_label, model.classes_of(names, "name"))
     return np.append(rows.fill_null(STRANGER).to_numpy(), STRANGER)
 
@@ -68,17 +68,17 @@ def _run(stages: list[Stage], model: Model, shards: Shards, device: str) -> pa.T
 
 def _on_threads(stage: Stage, work: pa.Table) -> Iterator[pa.Table]:
     """They share one worker: no Ray, and one copy of the model."""
-    worker = stage.build(Seat("cpu", 1))
+    worker = stage.build(WorkerResources("cpu", 1))
     with ThreadPoolExecutor(local_cores()) as pool:
-        yield from pool.map(worker, each_row(work))
+        yield from pool.map(worker, split_rows(work))
 
 
-def _scoring_worker(seat: Seat, scorers: Scorers, shards: Shards) -> Worker:
-    return partial(_through_shards, shards, Recognizer(seat, scorers))
+def _scoring_worker(resources: WorkerResources, scorers: ScorerPlan, shards: Shards) -> Worker:
+    return partial(_through_shards, shards, Recognizer(resources, scorers))
 
 
-def _embedding_worker(seat: Seat, model: Model, shards: Shards) -> Worker:
-    embedder = Embedder.stored(model.root, model.manifest.embedder, seat)
+def _embedding_worker(resources: WorkerResources, model: Model, shards: Shards) -> Worker:
+    embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
 
     def with_features(rows: pa.Table, crops: list) -> pa.Table:
         return rows.append_column(FEATURE, feature_column(embedder(np.stack(crops))))

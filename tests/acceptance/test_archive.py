@@ -22,7 +22,7 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.results.snapshot import ROWS, Bucket
-from oneshot_dist.tools.bench.large_model import with_a_crowd
+from oneshot_dist.tools.bench.large_model import with_random_people
 from tests.support.commands import command_line, measured, oneshot, sets, show
 from tests.support.patterns import pooling_embedder, save_pattern
 from tests.support.results import FACE, night
@@ -130,7 +130,7 @@ def test_memory_is_flat_with_none_to_two_hundred_faces_a_photo(real, tmp_path):
 def test_adding_one_person_to_a_million_writes_little(gallery, tmp_path):
     (tmp_path / "wide.onnx").write_bytes(wide_embedder())
     oneshot("train", gallery.shards, "--out", tmp_path / "small", "--embedder", tmp_path / "wide.onnx")
-    model = with_a_crowd(
+    model = with_random_people(
         Model.open(Location.of(tmp_path / "small")), Location.of(tmp_path / "model"), 1_000_000
     )
     before = {file.url for file in model.root.files()}

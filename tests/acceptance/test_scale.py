@@ -6,7 +6,7 @@ import pytest
 from oneshot_dist.files.images import encode_crop
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.tools.bench.large_model import with_a_crowd
+from oneshot_dist.tools.bench.large_model import with_random_people
 from tests.support.commands import exported, measured, sets, show
 from tests.support.fixtures import name_of
 from tests.support.packing import record
@@ -36,7 +36,7 @@ def test_two_million_people_with_512_dimensions_train_on_two_workers(tmp_path):
 
 
 def test_a_million_people_on_two_scorers_give_the_unsharded_answers(gallery, tmp_path):
-    with_a_crowd(Model.open(Location.of(gallery.model)), Location.of(tmp_path / "model"), 1_000_000)
+    with_random_people(Model.open(Location.of(gallery.model)), Location.of(tmp_path / "model"), 1_000_000)
     for person in range(500):
         save_pattern(tmp_path / f"corpus/{person:03d}.png", person, 50)
     tables = []
@@ -53,7 +53,7 @@ def test_a_million_people_on_two_scorers_give_the_unsharded_answers(gallery, tmp
 
 
 def test_evaluation_at_the_papers_size_stays_under_two_gib(gallery, tmp_path):
-    with_a_crowd(Model.open(Location.of(gallery.model)), Location.of(tmp_path / "model"), 21_000)
+    with_random_people(Model.open(Location.of(gallery.model)), Location.of(tmp_path / "model"), 21_000)
     images = [encode_crop(pattern(person, 50)) for person in range(31)]
     with (tmp_path / "test.rec").open("wb") as file:
         file.writelines(record(face % 20_000, images[face % 31]) for face in range(120_000))

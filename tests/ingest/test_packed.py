@@ -126,7 +126,7 @@ def test_a_set_sorted_by_person_is_shuffled_and_a_stopped_ingest_resumes(tmp_pat
         (tmp_path / f"{number}.tar").write_bytes(tar([("README.md", b""), *members]))
     command, out = ["ingest", tmp_path, "--out", tmp_path / "shards", "--size", SIZE], tmp_path / "shards"
     with monkeypatch.context() as patch:
-        patch.setattr(stage.Workplace, "write_shards", Mock(side_effect=OSError("stopped")))
+        patch.setattr(stage.IngestFolder, "write_shards", Mock(side_effect=OSError("stopped")))
         assert refused(*command) == "stopped\n"
     (out / "spills/000001.json").unlink()
     spoiled = tmp_path / "0.tar"  # were it read again, the ingest would fail

@@ -10,7 +10,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.ntuple.classifier import quantize
 from oneshot_dist.ntuple.distance_plain import tuple_distances
 from oneshot_dist.recognize.scoring import class_scorer as module
-from oneshot_dist.recognize.scoring.class_scorer import Gallery, better, decide
+from oneshot_dist.recognize.scoring.class_scorer import ClassScorer, better, decide
 from oneshot_dist.spec import ClassifierSpec
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -32,7 +32,7 @@ def test_scoring_by_shares_and_chunks_equals_each_classifier_done_plainly(stored
         torch.randn(300, model.manifest.dims, generator=torch.manual_seed(0)),
     )
     shares = (
-        Gallery(model, DEVICE, share, True).match(raw.to(DEVICE)) for share in (range(20), range(20, 31))
+        ClassScorer(model, DEVICE, share, True).match(raw.to(DEVICE)) for share in (range(20), range(20, 31))
     )
     found = decide(better(*shares), ClassifierSpec(kind="hybrid", hybrid_switch=0.5))
 
@@ -47,9 +47,11 @@ def test_scoring_by_shares_and_chunks_equals_each_classifier_done_plainly(stored
     }
     for name, (merits, best) in expected.items():
         scores = (features * rows.centres[best]).sum(1) - rows.offsets[best]
-        assert_close([found[f"{name}_{part}"] for part in ("merit", "row", "score")], [merits, best, scores])
+        assert_close(
+            [found[f"{name}_{part}"] for part in ("rank_score", "row", "score")], [merits, best, scores]
+        )
     chances = logits.softmax(1).amax(1)
-    assert_close(found["softmax_merit"].sigmoid(), chances)
+    assert_close(found["softmax_rank_score"].sigmoid(), chances)
     assert 0.1 < (chances > 0.5).float().mean() < 0.9
     assert_close(found["row"], torch.where(chances > 0.5, found["mlr_row"], found["knn_row"]))
 

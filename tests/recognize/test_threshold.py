@@ -5,7 +5,7 @@ from torch.nn.functional import normalize
 
 from oneshot_dist.commands.train.stored_settings import naming_goal
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.recognize.calibration.score_stats import Trials
+from oneshot_dist.recognize.calibration.score_stats import ScoreStats
 from oneshot_dist.recognize.calibration.threshold import fit_threshold
 from oneshot_dist.spec import ThresholdSpec
 
@@ -25,8 +25,10 @@ def new_people(count):
 def fitted(photos, trained=0, **wanted):
     people, count, _ = photos.shape
     centres = normalize(photos.mean(1))
-    trials = Trials(photos[trained:].flatten(0, 1), torch.arange(trained, people).repeat_interleave(count))
-    trials.meet(np.arange(people), centres.numpy(), np.zeros(people))
+    trials = ScoreStats(
+        photos[trained:].flatten(0, 1), torch.arange(trained, people).repeat_interleave(count)
+    )
+    trials.update(np.arange(people), centres.numpy(), np.zeros(people))
     return fit_threshold(
         trials.evidence(trials.photo_pairs(), Ranks()), naming_goal(ThresholdSpec(**wanted)), people
     ), centres

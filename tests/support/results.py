@@ -4,7 +4,7 @@ import pyarrow as pa
 from prometheus_client import CollectorRegistry
 
 from oneshot_dist.commands.tag.counts import Counts
-from oneshot_dist.commands.tag.result_writer import Ledger
+from oneshot_dist.commands.tag.result_writer import ResultWriter
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running
@@ -22,7 +22,7 @@ FACE = {
     "image_height": 200,
     "orientation": 1,
     "ntuple_row": 0,
-    "ntuple_merit": 0.0,
+    "ntuple_rank_score": 0.0,
     "known": True,
 }
 
@@ -33,7 +33,7 @@ def night(root, model, files, gone=(), corpus="/corpus", **face):
     with running(Location.of(str(root))) as run:
         run.results.manifest.corpus = corpus
         run.adopt(model)
-        ledger = Ledger(run, model, Counts(CollectorRegistry()), 0, None)
+        writer = ResultWriter(run, model, Counts(CollectorRegistry()), 0, None)
         rows = [
             FACE
             | {"path": f"{corpus}/{name}", "face_id": f"{name} {number}", "row": row, "score": score}
@@ -41,6 +41,6 @@ def night(root, model, files, gone=(), corpus="/corpus", **face):
             for name, faces in files.items()
             for number, (row, score) in enumerate(faces)
         ]
-        ledger.add(pa.Table.from_pylist(rows) if rows else None)
-        ledger.retract(pa.array([f"{corpus}/{name}" for name in gone], pa.string()))
+        writer.add(pa.Table.from_pylist(rows) if rows else None)
+        writer.retract(pa.array([f"{corpus}/{name}" for name in gone], pa.string()))
         return run.results.manifest.run

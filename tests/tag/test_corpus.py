@@ -11,7 +11,7 @@ import pytest
 from oneshot_dist.commands.tag.corpus import list_corpus
 from oneshot_dist.commands.tag.deadline import seconds_until
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 
 AWKWARD = "a b/é+%41#[김].JPG"
 
@@ -104,7 +104,7 @@ def test_an_s3_inventory_of_a_versioned_bucket(form, bucket):
 
 
 def test_a_listing_goes_past_its_first_page(bucket):
-    at_once(lambda number: (bucket / f"photos/{number}.jpg").write(b"1"), range(1003))
+    map_threaded(lambda number: (bucket / f"photos/{number}.jpg").write(b"1"), range(1003))
     (bucket / "photos-elsewhere/a.jpg").write(b"1")
     assert len(listed(bucket / "photos")) == 1003
 

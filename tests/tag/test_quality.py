@@ -10,13 +10,13 @@ from PIL import Image
 
 from oneshot_dist.api import FaceModel
 from oneshot_dist.commands.tag.appearances import appearances
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.tables import read_table
-from oneshot_dist.recognize.cpu_search import HostSearch
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.cpu_search import CpuFaceSearch
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.quality import face_qualities
 from tests.support.commands import exported, oneshot, read_csv, refused
 from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments
@@ -42,7 +42,7 @@ def poisoned(real, assets, tmp_path_factory):
 
 @pytest.fixture
 def search(yunet):
-    return HostSearch(Sight(yunet.read_bytes(), "", None), 112, Seat("cpu", 1))
+    return CpuFaceSearch(DetectorChoice(yunet.read_bytes(), "", None), 112, WorkerResources("cpu", 1))
 
 
 def names(rows):

@@ -13,13 +13,13 @@ import torch
 from PIL import Image
 
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.recognize.cpu_search import HostSearch
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.cpu_search import CpuFaceSearch
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.recognize.gpu_search import DeviceSearch
+from oneshot_dist.recognize.gpu_search import GpuFaceSearch
 from tests.support.commands import exported, oneshot
 from tests.support.forms import every_form
 from tests.support.servers import program
@@ -108,9 +108,9 @@ def test_exiftool_reads_the_sidecars_and_each_region_holds_the_face(tagged, tmp_
 
 def test_the_gpus_search_agrees_with_the_cpus(tagged, real, yunet):
     """Without a GPU the same code runs on the CPU, in fp32."""
-    seat, sight = (
-        Seat("cuda" if torch.cuda.is_available() else "cpu", 2),
-        Sight(yunet.read_bytes(), "", None),
+    resources, detector_choice = (
+        WorkerResources("cuda" if torch.cuda.is_available() else "cpu", 2),
+        DetectorChoice(yunet.read_bytes(), "", None),
     )
     files = [
         *tagged.corpus.glob("forms/*.[jJ]*"),
@@ -120,11 +120,12 @@ def test_the_gpus_search_agrees_with_the_cpus(tagged, real, yunet):
     contents = [b"", *(file.read_bytes() for file in files), files[0].read_bytes()[:2000]]
     model = Model.open(Location.of(real.model))
     embedders = (
-        Embedder.stored(model.root, model.manifest.embedder, each) for each in (seat, Seat("cpu", 2))
+        Embedder.stored(model.root, model.manifest.embedder, each)
+        for each in (resources, WorkerResources("cpu", 2))
     )
-    (embed, embed_here), device, cosines = embedders, DeviceSearch(sight, 112, seat), []
+    (embed, embed_here), device, cosines = embedders, GpuFaceSearch(detector_choice, 112, resources), []
     for found, expected in zip(
-        device.images(contents), HostSearch(sight, 112, seat).images(contents), strict=True
+        device.images(contents), CpuFaceSearch(detector_choice, 112, resources).images(contents), strict=True
     ):
         if isinstance(expected, BadImageError):
             assert found.status == expected.status

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oneshot_dist.commands.train.class_layout import Roster
-from oneshot_dist.commands.train.data.assignment import Deal
+from oneshot_dist.commands.train.class_layout import ClassLayout
+from oneshot_dist.commands.train.data.assignment import SampleAssignment
 from oneshot_dist.commands.train.data.stream import Stream
 from oneshot_dist.commands.train.phases.phase_two import Oversampler
 from oneshot_dist.errors import OneShotError
@@ -27,7 +27,7 @@ def dealt(deal, rank):
 
 @given(st.integers(0, 200), st.integers(1, 5), st.integers(1, 9))
 def test_every_position_is_dealt_once_and_evenly(total, workers, hand):
-    shares = [dealt(Deal([range(total)], [1] * workers, hand), rank) for rank in range(workers)]
+    shares = [dealt(SampleAssignment([range(total)], [1] * workers, hand), rank) for rank in range(workers)]
     assert sorted(chain(*shares)) == list(range(total))
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
@@ -40,7 +40,7 @@ def test_what_is_left_can_be_dealt_again_to_any_number_of_workers(steps, lives):
     left, used = [range(12 * steps)], []
     for workers, hand, steps_taken in lives:
         sizes = np.diff(Ranks(0, workers).bounds(12)).tolist()
-        deal = Deal(left, sizes, hand)
+        deal = SampleAssignment(left, sizes, hand)
         used += chain(*(dealt(deal, rank)[: steps_taken * size] for rank, size in enumerate(sizes)))
         left = deal.left_after(steps_taken)
         assert sum(map(len, left)) % 12 == 0
@@ -49,8 +49,10 @@ def test_what_is_left_can_be_dealt_again_to_any_number_of_workers(steps, lives):
 
 def test_each_epoch_of_a_stream_has_each_wanted_sample_once_in_a_new_order(gallery):
     shards = Shards.open(Location.of(gallery.shards))
-    roster = Roster.draw_up(shards.people()["photos"].to_numpy(), SPEC)
-    stream = Stream.over(shards, roster.rows_by_label(np.arange(roster.trained), strangers=False), seed=0)
+    class_layout = ClassLayout.from_photo_counts(shards.people()["photos"].to_numpy(), SPEC)
+    stream = Stream.over(
+        shards, class_layout.rows_by_label(np.arange(class_layout.trained), strangers=False), seed=0
+    )
     size = stream.epoch_size
     both = stream.read([range(2 * size)])
     first, second = both["key"][:size].to_pylist(), both["key"][size:].to_pylist()
@@ -69,23 +71,25 @@ def test_an_epoch_of_phase_two_repeats_each_photo_as_asked(classes, start):
 
 
 def test_who_is_low_shot_follows_from_the_photo_counts():
-    roster = Roster.draw_up(np.array([1, 0, 8, 3, 12]), SPEC)
-    assert (roster.labels.tolist(), roster.base) == ([2, 4, 0, 3], 2)
-    assert roster.repeats(None).tolist() == [1, 1, 10, 3]
-    assert roster.repeats(100).tolist() == [1, 1, 100, 100]
+    class_layout = ClassLayout.from_photo_counts(np.array([1, 0, 8, 3, 12]), SPEC)
+    assert (class_layout.labels.tolist(), class_layout.base) == ([2, 4, 0, 3], 2)
+    assert class_layout.repeats(None).tolist() == [1, 1, 10, 3]
+    assert class_layout.repeats(100).tolist() == [1, 1, 100, 100]
     with pytest.raises(OneShotError, match="add --embedder sface"):
-        Roster.draw_up(np.array([1, 1, 9]), SPEC)
+        ClassLayout.from_photo_counts(np.array([1, 1, 9]), SPEC)
 
 
 def test_a_stream_repeats_low_shot_photos_all_through_the_epoch(gallery):
     shards = Shards.open(Location.of(gallery.shards))
-    roster = Roster.draw_up(shards.people()["photos"].to_numpy(), SPEC)
-    repeats = roster.repeats(20)
-    stream = Stream.over(shards, roster.rows_by_label(np.arange(roster.classes), False), 0, repeats)
+    class_layout = ClassLayout.from_photo_counts(shards.people()["photos"].to_numpy(), SPEC)
+    repeats = class_layout.repeats(20)
+    stream = Stream.over(
+        shards, class_layout.rows_by_label(np.arange(class_layout.classes), False), 0, repeats
+    )
     samples = stream.read([range(stream.epoch_size)]).to_pylist()
-    assert Counter(each["row"] for each in samples) == dict(enumerate(roster.photos * repeats))
+    assert Counter(each["row"] for each in samples) == dict(enumerate(class_layout.photos * repeats))
     assert len({(each["key"], each["pixels"]) for each in samples}) == 141
-    places = [place for place, each in enumerate(samples) if each["row"] == roster.classes - 1]
+    places = [place for place, each in enumerate(samples) if each["row"] == class_layout.classes - 1]
     assert places[-1] - places[0] > 0.7 * len(samples)
 
 

@@ -11,7 +11,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.model.threshold import NamingGoal
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.formats.results.tags import DECIDING, Namer
+from oneshot_dist.formats.results.tags import DECIDING, NameResolver
 from oneshot_dist.recognize.calibration.threshold import fit_threshold, wilson_lower_bound
 
 _EDGES = np.linspace(-1, 1, 101)
@@ -31,7 +31,7 @@ def goal_from_decisions(model: Model, results: Results, goal: NamingGoal) -> tup
         )
     for odds in np.geomspace(1e-2, 1e5, 300):
         candidate = goal.model_copy(update={"strangers": float(odds / (1 + odds))})
-        value = fit_threshold(model.manifest.threshold.evidence, candidate, int(model.is_living.sum())).value
+        value = fit_threshold(model.manifest.threshold.evidence, candidate, int(model.is_active.sum())).value
         if value is not None and value >= least:
             return candidate, int(judged.sum())
     return goal.model_copy(update={"value": least}), int(judged.sum())
@@ -58,15 +58,15 @@ def lowest_supported_score(
 
 
 def _tally(model: Model, results: Results) -> np.ndarray:
-    manifest, namer, counts = results.manifest, Namer(results), np.zeros((3, len(_EDGES) - 1), int)
+    manifest, resolver, counts = results.manifest, NameResolver(results), np.zeros((3, len(_EDGES) - 1), int)
     galleries = [key for key, each in manifest.namings.items() if each.training == model.manifest.id]
     usable = pc.field("gallery").isin(pa.array(galleries, pa.string())) & (
         pc.field("width") >= manifest.min_face
     )
     for bucket in results.buckets:
-        rows = namer.decide(results.read(bucket, DECIDING).filter(usable))
+        rows = resolver.decide(results.read(bucket, DECIDING).filter(usable))
         judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
-        right = judged.filter(pc.equal(judged["person_id"], namer.current(judged["candidate_id"])))
+        right = judged.filter(pc.equal(judged["person_id"], resolver.current(judged["candidate_id"])))
         counts += [
             np.histogram(each["score"].to_numpy().clip(-1, 1), _EDGES)[0] for each in (rows, right, judged)
         ]

@@ -16,7 +16,7 @@ from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shards
 from oneshot_dist.messages import notice
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.recognize.calibration.score_stats import Trials
+from oneshot_dist.recognize.calibration.score_stats import ScoreStats
 from oneshot_dist.recognize.calibration.threshold import fit_threshold, least_recall, people_lacking
 from oneshot_dist.recognize.embedder import local_device
 from oneshot_dist.recognize.scoring.scorer_stage import features_of
@@ -79,7 +79,7 @@ def _commit(model: Model, evidence: Evidence, goal: NamingGoal) -> Model:
         if latest.manifest.id != model.manifest.id:
             raise OneShotError(f"{model.root}: it was trained anew meanwhile; run this again")
         return latest.draft(
-            "calibrate", threshold=fit_threshold(evidence, goal, int(latest.is_living.sum()))
+            "calibrate", threshold=fit_threshold(evidence, goal, int(latest.is_active.sum()))
         ).manifest
 
     return Model.revise(model.root, recalibrated)
@@ -91,12 +91,12 @@ def _gather(model: Model, features: Tensor, truth: np.ndarray, labels: np.ndarra
     # Photos of one named stranger are one person's, so they share a class that the model lacks.
     classes = np.where((truth == STRANGER) & (labels != STRANGER), model.classes + labels, truth)
     trials, genuine = (
-        Trials(features[torch.tensor(unseen)], torch.tensor(classes[unseen]).to(features.device)),
+        ScoreStats(features[torch.tensor(unseen)], torch.tensor(classes[unseen]).to(features.device)),
         [],
     )
     for chunk in model.manifest.chunks:
-        tried, centres, offsets = model.living_centres(chunk)
-        trials.meet(tried, centres, offsets)
+        tried, centres, offsets = model.active_centres(chunk)
+        trials.update(tried, centres, offsets)
         here = np.isin(truth, tried)
         rows = np.searchsorted(tried, truth[here])
         genuine.append((features.cpu().numpy()[here] * centres[rows]).sum(1) - offsets[rows])

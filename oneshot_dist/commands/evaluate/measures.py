@@ -21,10 +21,10 @@ class Classifier(NamedTuple):
 
 CLASSIFIERS = {
     "mlr": Classifier("MLR", "mlr_row", "mlr_score"),
-    "softmax": Classifier("MLR, by probability", "mlr_row", "softmax_merit"),
-    "ntuple": Classifier("n-tuple", "ntuple_row", "ntuple_merit"),
-    "knn": Classifier("KNN", "knn_row", "knn_merit"),
-    "hybrid": Classifier("MLR + KNN", "hybrid_row", "hybrid_merit"),
+    "softmax": Classifier("MLR, by probability", "mlr_row", "softmax_rank_score"),
+    "ntuple": Classifier("n-tuple", "ntuple_row", "ntuple_rank_score"),
+    "knn": Classifier("KNN", "knn_row", "knn_rank_score"),
+    "hybrid": Classifier("MLR + KNN", "hybrid_row", "hybrid_rank_score"),
 }
 
 

@@ -35,7 +35,7 @@ def render_report(
         summary=summary,
         classifiers=CLASSIFIERS,
         charts=charts,
-        norms=norms_chart(norms[model.is_living], model.living(["low_shot"])["low_shot"].to_numpy()),
+        norms=norms_chart(norms[model.is_active], model.active_people(["low_shot"])["low_shot"].to_numpy()),
         mistakes=_mistakes(model, shards, faces),
     )
 

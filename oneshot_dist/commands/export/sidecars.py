@@ -16,7 +16,7 @@ from oneshot_dist.commands.export.visits import Erased, Visit, erased_people, vi
 from oneshot_dist.commands.export.xmp import OUR_ID, Xmp
 from oneshot_dist.errors import OneShotError, OutageError, described
 from oneshot_dist.files.photos import is_photo_name
-from oneshot_dist.files.storage import REQUESTS_AT_ONCE, Location, at_once
+from oneshot_dist.files.storage import CONCURRENT_REQUESTS, Location, map_threaded
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.messages import notice
 
@@ -34,7 +34,7 @@ class Sidecars:
         self._had_files = out.is_folder()
         self._stems = lru_cache(maxsize=4096)(_stems_in)
         self._sidecar_names = lru_cache(maxsize=4096)(self._sidecar_names_in)
-        self._threads = 4 if out.is_local else REQUESTS_AT_ONCE  # A disk keeps them waiting too, to sync.
+        self._threads = 4 if out.is_local else CONCURRENT_REQUESTS  # A disk keeps them waiting too, to sync.
         self._lock = threading.Lock()
         self.counts = {"written": 0, "unchanged": 0, "deleted": 0, "clashes": 0}
         self.faults: list[str] = []
@@ -49,7 +49,7 @@ class Sidecars:
             return self._had_files and (bool(since) or self._is_sidecar_listed(path))
 
         for bucket in visits(self._results, since, self._form == "vtt", may_have_sidecar):
-            at_once(self._visit, bucket, self._threads)
+            map_threaded(self._visit, bucket, self._threads)
         if self._had_files and (erased := erased_people(self._results, since)).person_ids:
             self._remove_everywhere(erased)
 
@@ -141,7 +141,7 @@ class Sidecars:
         urls = (file.url for file in self._out.files(report_folder))
         sidecars = (Location(url) for url in urls if url.lower().endswith(f".{self._form}"))
         for batch in batched(sidecars, _FILES_A_BATCH, strict=False):
-            at_once(clean, batch, self._threads)
+            map_threaded(clean, batch, self._threads)
 
     def _without(self, erased: Erased, existing: bytes) -> bytes | None:
         if self._form == "vtt":

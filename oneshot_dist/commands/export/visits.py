@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from oneshot_dist.commands.export.regions import Face
 from oneshot_dist.formats.results.changes import touched_rows
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.formats.results.tags import Namer
+from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.formats.tables import read_table
 
 _WAS_NAMED = pc.field("existed") & pc.field("person_id").is_valid()
@@ -32,21 +32,21 @@ def visits(
     results: Results, since: int, videos: bool, may_have_sidecar: Callable[[str], bool]
 ) -> Iterator[list[Visit]]:
     """Yields, by bucket, the files that have names, have lost one, or may have come with an old sidecar."""
-    namer = Namer(results)
+    resolver = NameResolver(results)
     is_video = pc.field("start").is_valid()
     is_wanted = pc.field("person").is_valid() & pc.field("member").is_null()
     is_wanted &= is_video if videos else ~is_video
 
     if not since:
         for notes, rows in touched_rows(results, 1, _WAS_NAMED):
-            still_named = namer.tags(rows).filter(is_wanted)["path"]
+            still_named = resolver.tags(rows).filter(is_wanted)["path"]
             lost = notes.filter(pc.invert(pc.is_in(notes["path"], still_named)))
             yield _visits(lost["path"].unique().to_pylist(), [], [lost, rows])
     for notes, rows in touched_rows(results, since):
         lost = notes.filter(_WAS_NAMED)
         # A file that could not be searched may well show the people that its sidecar names.
         searched = rows.filter(pc.field("status").isin(["ok", "no_faces"]) & pc.field("member").is_null())
-        named = namer.tags(rows).filter(is_wanted)
+        named = resolver.tags(rows).filter(is_wanted)
         unnamed = searched["path"].filter(pc.invert(pc.is_in(searched["path"], named["path"])))
         paths = [*lost["path"].to_pylist(), *filter(may_have_sidecar, unnamed.unique().to_pylist())]
         yield _visits(paths, named.to_pylist(), [lost, rows])
@@ -60,12 +60,12 @@ def erased_people(results: Results, since: int) -> Erased:
         for changes in results.manifest.changes:
             if changes.run > run:
                 notes = read_table(results.root, changes.file).filter(_WAS_NAMED)
-                notes = notes.filter(pc.is_null(namer.names(notes["person_id"])))
+                notes = notes.filter(pc.is_null(resolver.names(notes["person_id"])))
                 erased.person_ids.update(notes["person_id"].to_pylist())
                 erased.face_ids.update(notes["face_id"].to_pylist())
         return erased
 
-    namer = Namer(results)
+    resolver = NameResolver(results)
     recent = erased_after(since)
     return erased_after(0) if since and recent.person_ids else recent
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 from oneshot_dist.errors import BadSourceError, OneShotError, OutageError
 from oneshot_dist.execution.cluster import local_cores
 from oneshot_dist.execution.progress import Bars
-from oneshot_dist.execution.workers import Seat, Stage, each_row
+from oneshot_dist.execution.workers import Stage, WorkerResources, split_rows
 from oneshot_dist.execution.workers.pool import map_rows
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.records import Record
 from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard
 
@@ -40,7 +40,7 @@ def task_record(root: Location, folder: str, number: int) -> Location:
     return root / f"{folder}/{number:06d}.json"
 
 
-class Workplace:
+class IngestFolder:
     def __init__(self, root: Location, fingerprint: str, needs_ray: bool) -> None:
         """Claims the folder, or checks that it was claimed for the same work."""
         self.root, self._needs_ray, plan = root, needs_ray, root / _PLAN
@@ -87,7 +87,7 @@ class Workplace:
             for some in self._map(Stage(worker, arguments), pending):
                 finished += len(some)
                 bars.show(title, finished, len(tasks))
-        return at_once(kind.load, records)
+        return map_threaded(kind.load, records)
 
     def write_shards(self, worker: str, arguments: tuple[Any, ...], tasks: pa.Table) -> list[Shard]:
         written = self.run_tasks("Writing shards", worker, arguments, tasks, "index", Written)
@@ -105,4 +105,4 @@ class Workplace:
     def _map(self, stage: Stage, tasks: pa.Table) -> Iterator[pa.Table]:
         if self._needs_ray:
             return map_rows([stage], tasks, "cpu")
-        return map(stage.build(Seat("cpu", local_cores())), each_row(tasks))
+        return map(stage.build(WorkerResources("cpu", local_cores())), split_rows(tasks))

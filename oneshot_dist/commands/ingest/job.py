@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.commands.ingest.folder import SPILLS, Workplace
+from oneshot_dist.commands.ingest.folder import SPILLS, IngestFolder
 from oneshot_dist.commands.ingest.packed.pieces import find_packed
 from oneshot_dist.commands.ingest.packed.stage import shard_packed
 from oneshot_dist.commands.ingest.photos import shard_photos
@@ -17,7 +17,7 @@ from oneshot_dist.files.spreadsheet import write_csv
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.records import StoredFile, fingerprint, sha256
 from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard, Shards, ShardsManifest
-from oneshot_dist.formats.shards.stats import SKIPPED, Census, take_census
+from oneshot_dist.formats.shards.stats import SKIPPED, ShardStats, count_shards
 from oneshot_dist.formats.tables import write_table
 from oneshot_dist.messages import notice
 from oneshot_dist.spec import IngestSpec
@@ -38,7 +38,7 @@ def run(spec: IngestSpec) -> dict[str, Any]:
     is_small = (
         len(listing.photos) <= _FEW_PHOTOS if listing else sum(file.size for file in packed) <= _FEW_BYTES
     )
-    place, census = Workplace(root, inputs, needs_ray=not (is_small and is_embedded())), None
+    place, stats = IngestFolder(root, inputs, needs_ray=not (is_small and is_embedded())), None
     if not (root / MANIFEST).is_file():
         with place.working():
             names, shards = (
@@ -46,30 +46,30 @@ def run(spec: IngestSpec) -> dict[str, Any]:
                 if listing
                 else shard_packed(packed, place, spec.size)
             )
-            census = take_census(root, shards, names)
+            stats = count_shards(root, shards, names)
             if not any(shard.images for shard in shards):
-                raise _nothing_usable(source, census.skipped_photos)
-            finish_shards(root, inputs, spec.size, detector, shards, census)
+                raise _nothing_usable(source, stats.skipped_photos)
+            finish_shards(root, inputs, spec.size, detector, shards, stats)
     (root / SPILLS).delete_folder()
     finished = Shards.open(root)
     return _summary(
         finished,
-        census or take_census(root, finished.manifest.shards, finished.people()["name"].combine_chunks()),
+        stats or count_shards(root, finished.manifest.shards, finished.people()["name"].combine_chunks()),
     )
 
 
 def finish_shards(
-    root: Location, inputs: str, size: int, detector: bytes | None, shards: list[Shard], census: Census
+    root: Location, inputs: str, size: int, detector: bytes | None, shards: list[Shard], stats: ShardStats
 ) -> None:
-    write_csv(root / "skipped.csv", SKIPPED.names, [census.skipped_photos, census.skipped_people])
+    write_csv(root / "skipped.csv", SKIPPED.names, [stats.skipped_photos, stats.skipped_people])
     manifest = ShardsManifest(
         fingerprint=inputs,
         crop_size=size,
         detector=StoredFile.write_once(root, ".onnx", detector) if detector else None,
-        people=write_table(root, "people.parquet", census.people),
+        people=write_table(root, "people.parquet", stats.people),
         shards=shards,
         images=sum(shard.images for shard in shards),
-        skipped=len(census.skipped_photos),
+        skipped=len(stats.skipped_photos),
     )
     (root / MANIFEST).write(manifest.to_bytes())
 
@@ -84,17 +84,17 @@ def _nothing_usable(source: Location, skipped: pa.Table) -> BadSourceError:
     )
 
 
-def _summary(shards: Shards, census: Census) -> dict[str, Any]:
+def _summary(shards: Shards, stats: ShardStats) -> dict[str, Any]:
     manifest = shards.manifest
-    if manifest.skipped or len(census.skipped_people):
+    if manifest.skipped or len(stats.skipped_people):
         notice(f"What was skipped is listed, with reasons, in {shards.root / 'skipped.csv'}")
-    reasons = pc.value_counts(census.skipped_photos["reason"]).to_pylist()
+    reasons = pc.value_counts(stats.skipped_photos["reason"]).to_pylist()
     return {
         "images": manifest.images,
-        "people": int(census.people["photos"].to_numpy().astype(bool).sum()),
-        "strangers": manifest.images - int(census.people["photos"].to_numpy().sum()),
+        "people": int(stats.people["photos"].to_numpy().astype(bool).sum()),
+        "strangers": manifest.images - int(stats.people["photos"].to_numpy().sum()),
         "skipped": manifest.skipped,
         "skipped_reasons": {each["values"]: each["counts"] for each in reasons},
-        "skipped_people": len(census.skipped_people),
+        "skipped_people": len(stats.skipped_people),
         "out": shards.root.url,
     }

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from oneshot_dist.commands.ingest.folder import SHARD_PHOTOS, Workplace
+from oneshot_dist.commands.ingest.folder import SHARD_PHOTOS, IngestFolder
 from oneshot_dist.files.labelled_photos import Listing
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shard
 from oneshot_dist.spec import IngestSpec
@@ -12,7 +12,7 @@ _SHARDS_WANTED = 64  # so that a small set still keeps many cores busy
 
 
 def shard_photos(
-    listing: Listing, place: Workplace, spec: IngestSpec, detector: bytes | None
+    listing: Listing, place: IngestFolder, spec: IngestSpec, detector: bytes | None
 ) -> tuple[pa.Array, list[Shard]]:
     """Returns the people's names, in the order of their labels, and the shards."""
     labels = {name: label for label, name in enumerate(listing.names)} | {"": STRANGER}

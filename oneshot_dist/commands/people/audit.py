@@ -41,7 +41,7 @@ def audit(model: Model, shards: Location | None) -> list[dict[str, Any]]:
 
 
 def _two_names(model: Model, device: str) -> list[dict[str, Any]]:
-    rows = np.flatnonzero(model.is_living)
+    rows = np.flatnonzero(model.is_active)
     pairs: dict[frozenset[int], dict[str, Any]] = {}
     scores, others = nearest_others(model, torch.from_numpy(model.centres(rows)).to(device), rows)
     for at in np.argsort(-scores):

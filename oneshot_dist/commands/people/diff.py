@@ -12,10 +12,10 @@ from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.execution.progress import Bars
 from oneshot_dist.faces.boxes import overlaps
 from oneshot_dist.files.photos import list_photos, read_photo_file
-from oneshot_dist.files.storage import FileEntry, Location, at_once
+from oneshot_dist.files.storage import FileEntry, Location, map_threaded
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.recognize.cpu_search import HostSearch
-from oneshot_dist.recognize.identifier import Face, Identifier, Looker, Sighting
+from oneshot_dist.recognize.cpu_search import CpuFaceSearch
+from oneshot_dist.recognize.identifier import EmbeddedFaces, Face, FaceExtractor, Identifier
 
 
 def diff(
@@ -30,7 +30,7 @@ def diff(
     if not files:
         raise OneShotError(f"{corpus}: no photos found")
     sights = {(each.manifest.embedder_id, str(each.manifest.detector)): each for each in (before, after)}
-    lookers = [Looker(model, detector, "auto") for model in sights.values()]  # usually one
+    lookers = [FaceExtractor(model, detector, "auto") for model in sights.values()]  # usually one
     name_before, name_after = Identifier(before, "auto"), Identifier(after, "auto")
     photos, faces, changes = 0, 0, []
     for url, old_sighting, new_sighting in _look(sorted(files), lookers):
@@ -40,7 +40,9 @@ def diff(
     return {"from": before.version, "to": after.version, "photos": photos, "faces": faces, "changes": changes}
 
 
-def _look(files: list[FileEntry], lookers: list[Looker]) -> Iterator[tuple[str, Sighting, Sighting]]:
+def _look(
+    files: list[FileEntry], lookers: list[FaceExtractor]
+) -> Iterator[tuple[str, EmbeddedFaces, EmbeddedFaces]]:
     """What the first and the last looker see, in each photo that both can use."""
 
     def read(file: FileEntry) -> bytes:
@@ -49,9 +51,9 @@ def _look(files: list[FileEntry], lookers: list[Looker]) -> Iterator[tuple[str, 
         return b""  # which no looker can use
 
     with Bars() as bars:
-        for start in range(0, len(files), HostSearch.GROUP):
-            group = files[start : start + HostSearch.GROUP]
-            images = at_once(read, group)
+        for start in range(0, len(files), CpuFaceSearch.GROUP):
+            group = files[start : start + CpuFaceSearch.GROUP]
+            images = map_threaded(read, group)
             seen = [looker.at_files(images) for looker in lookers]
             yield from (
                 (group[at].url, first, seen[-1][at]) for at, first in seen[0].items() if at in seen[-1]

@@ -21,7 +21,7 @@ LISTED = ["person_id", "name", "photos", "low_shot", "wikidata", "source"]
 
 
 def list_people(root: Location, containing: str | None = None) -> pa.Table:
-    people = Model.open(root).living(LISTED)
+    people = Model.open(root).active_people(LISTED)
     if containing:
         people = people.filter(pc.match_substring(people["name"], clean_name(containing), ignore_case=True))
     return people.sort_by([("name", "ascending"), ("person_id", "ascending")])
@@ -31,7 +31,7 @@ def classes_called(model: Model, who: str) -> list[int]:
     """The living classes with this id, or else this name."""
     for column, wanted in (("person_id", model.manifest.merged.get(who, who)), ("name", clean_name(who))):
         matches = (
-            pc.equal(model.people([column])[column], wanted).fill_null(False).to_numpy() & model.is_living
+            pc.equal(model.people([column])[column], wanted).fill_null(False).to_numpy() & model.is_active
         )
         if matches.any():
             return matches.nonzero()[0].tolist()

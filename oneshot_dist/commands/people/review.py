@@ -14,7 +14,7 @@ from oneshot_dist.files.images import encode_crop
 from oneshot_dist.files.labelled_photos import clean_name
 from oneshot_dist.files.pages import render_page
 from oneshot_dist.files.spreadsheet import read_csv
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running
@@ -39,7 +39,9 @@ def write_page(model: Model, results: Results, out: Location, limit: int, named_
         waiting += len(doubtful := tags.filter(wanted))
         chosen = [pa.concat_tables([*chosen, doubtful]).sort_by("face_id")[:limit]]
     by_file = groupby(chosen[0].sort_by("path").to_pylist(), lambda face: face["path"])
-    faces = [face for some in at_once(_with_pictures, [list(own) for _, own in by_file], 8) for face in some]
+    faces = [
+        face for some in map_threaded(_with_pictures, [list(own) for _, own in by_file], 8) for face in some
+    ]
     ids = [model.manifest.merged.get(face["candidate_id"], face["candidate_id"]) for face in faces]
     references = model.reference_crops(set(ids))
     for face, person_id in zip(faces, ids, strict=True):

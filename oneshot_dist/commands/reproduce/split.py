@@ -15,7 +15,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.records import fingerprint
 from oneshot_dist.formats.shards.shard_set import MANIFEST, STRANGER, Shard, Shards, ShardWriter, slice_crops
-from oneshot_dist.formats.shards.stats import take_census
+from oneshot_dist.formats.shards.stats import count_shards
 
 _BASE_TESTS = 5  # photos of each base person at most, as in the paper; and at most 3 in 10
 _LOW_SHOT_TESTS = 20
@@ -102,5 +102,5 @@ def _copy(whole: Shards, root: Location, keeps: Callable[[int], bool], identity:
         for row, image in some:
             writer.add(row["key"], row["label"], row["path"], bytes(image))
         shards.append(writer.finish(root, f"{len(shards):06d}"))
-    census = take_census(root, shards, whole.people()["name"].combine_chunks())
-    finish_shards(root, identity, whole.manifest.crop_size, whole.read_detector(), shards, census)
+    stats = count_shards(root, shards, whole.people()["name"].combine_chunks())
+    finish_shards(root, identity, whole.manifest.crop_size, whole.read_detector(), shards, stats)

@@ -12,7 +12,7 @@ from oneshot_dist.faces.boxes import overlaps
 from oneshot_dist.faces.quality import is_recognisable
 from oneshot_dist.files.video import Frame
 from oneshot_dist.formats.model.threshold import Evidence
-from oneshot_dist.recognize.cpu_search import Row, Seen
+from oneshot_dist.recognize.cpu_search import Detections, Row
 from oneshot_dist.recognize.quality import face_qualities
 
 _GAP_SECONDS = 1.0  # a face may be missed for this long
@@ -49,7 +49,7 @@ class _Appearance:
 
 
 def appearances(
-    frames: Iterable[tuple[Frame, Seen, Tensor | None]], file: Row, strangers: Evidence
+    frames: Iterable[tuple[Frame, Detections, Tensor | None]], file: Row, strangers: Evidence
 ) -> list[tuple[Row, Tensor]]:
     """A row and a feature for each, in order of their starts."""
     ended: list[tuple[Row, Tensor]] = []

@@ -75,7 +75,10 @@ class Backfill:
         model, naming = self._model, self._results.manifest.namings.get(gallery)
         if not naming or naming.training != model.manifest.id:
             return None
-        then, now = read_table(self._results.root, naming.people), model.living(["person_id", "enrolment"])
+        then, now = (
+            read_table(self._results.root, naming.people),
+            model.active_people(["person_id", "enrolment"]),
+        )
         keys = [
             pc.binary_join_element_wise(each["person_id"], each["enrolment"], " ") for each in (then, now)
         ]

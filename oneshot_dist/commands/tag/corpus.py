@@ -10,7 +10,7 @@ from oneshot_dist.commands.tag.manifests import BATCH, FILES, is_manifest, read_
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.media import is_tar
 from oneshot_dist.files.photos import COMPANION, list_photos
-from oneshot_dist.files.storage import FileEntry, Location, look_at
+from oneshot_dist.files.storage import FileEntry, Location, file_entries
 from oneshot_dist.files.tars import expand_pattern
 
 
@@ -22,7 +22,7 @@ def list_corpus(
     The paths of subfolders that cannot be read are added to `unreadable`.
     """
     if is_tar(corpus.url):
-        entries = look_at([corpus] if corpus.is_file() else expand_pattern(corpus))
+        entries = file_entries([corpus] if corpus.is_file() else expand_pattern(corpus))
         if missing := next((each.url for each in entries if not each.stamp), None):
             raise OneShotError(f"{missing}: no such file")
         batches = _tables(entries)

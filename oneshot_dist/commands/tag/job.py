@@ -10,9 +10,9 @@ from oneshot_dist.commands.tag.corpus import list_corpus
 from oneshot_dist.commands.tag.counts import Counts
 from oneshot_dist.commands.tag.deadline import seconds_until
 from oneshot_dist.commands.tag.manifests import FILES
-from oneshot_dist.commands.tag.planning import FILES_A_BUCKET, draw_up
+from oneshot_dist.commands.tag.planning import FILES_A_BUCKET, plan_run
 from oneshot_dist.commands.tag.queue import Queue
-from oneshot_dist.commands.tag.result_writer import Ledger
+from oneshot_dist.commands.tag.result_writer import ResultWriter
 from oneshot_dist.commands.tag.scoring import score
 from oneshot_dist.commands.tag.spill import Spill
 from oneshot_dist.errors import OneShotError, PartlyFailedError
@@ -22,7 +22,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.messages import notice
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.spec import TagSpec
 
 _FEW_FAILURES = 4
@@ -32,7 +32,7 @@ def run(spec: TagSpec) -> dict[str, Any]:
     end = time.monotonic() + (seconds_until(spec.deadline, datetime.now()) if spec.deadline else float("inf"))
     root, corpus = Location.of(spec.out), Location.of(spec.corpus)
     model = _open_model(spec)
-    sight = Sight.choose(spec.detector, model)
+    detector_choice = DetectorChoice.choose(spec.detector, model)
     if corpus.is_within(root):
         raise OneShotError(f"{root}: the results need a folder of their own, which does not hold the corpus")
     with (
@@ -49,21 +49,21 @@ def run(spec: TagSpec) -> dict[str, Any]:
 
         while listing.rows > FILES_A_BUCKET * len(results.buckets):
             results.double_buckets()
-        agenda = draw_up(results, listing, unreadable_folders, sight.name, spec, Path(scratch))
+        plan = plan_run(results, listing, unreadable_folders, detector_choice.name, spec, Path(scratch))
         if corpus.is_folder():
             results.manifest.corpus = corpus.url
-        counts.kept(agenda.kept)
+        counts.kept(plan.kept)
         counts.unreadable_folders(len(unreadable_folders))
 
-        ledger = Ledger(turn, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
-        ledger.expire_embeddings()
-        for paths in agenda.gone:
-            ledger.retract(paths)
-        queue = Queue(agenda, results, model, spec)
-        done = score(queue, ledger, model, sight, spec, end)
+        writer = ResultWriter(turn, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
+        writer.expire_embeddings()
+        for paths in plan.gone:
+            writer.retract(paths)
+        queue = Queue(plan, results, model, spec)
+        done = score(queue, writer, model, detector_choice, spec, end)
         turn.drop_unused_namings()
 
-        counts.unchanged(max(0, agenda.listed - queue.files))
+        counts.unchanged(max(0, plan.listed - queue.files))
         counts.waiting(queue.files - done)
         summary = counts.summary() | {
             "run": results.manifest.run,

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.spreadsheet import read_csv, resolve_path
-from oneshot_dist.files.storage import Location, look_at
+from oneshot_dist.files.storage import Location, file_entries
 
 FILES = pa.schema({"path": pa.string(), "size": pa.int64(), "stamp": pa.string()})
 BATCH = 100_000
@@ -100,6 +100,6 @@ def _files(rows: pa.Table, file: Location) -> pa.Table:
     files = pa.table([paths, sizes, pc.utf8_trim(stamps, '"')], schema=FILES)
     files = files.filter(pc.invert(pc.ends_with(paths, "/")))  # how S3 shows a folder
     is_told = pc.field("size").is_valid() & pc.field("stamp").is_valid()
-    untold = look_at(list(map(Location, files.filter(~is_told)["path"].to_pylist())))
+    untold = file_entries(list(map(Location, files.filter(~is_told)["path"].to_pylist())))
     looked_at = pa.table(list(zip(*untold, strict=True)), schema=FILES) if untold else files[:0]
     return pa.concat_tables([files.filter(is_told), looked_at])

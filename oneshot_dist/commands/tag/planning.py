@@ -16,7 +16,7 @@ FILES_A_BUCKET = 250_000
 
 
 @dataclass
-class Agenda:
+class TagPlan:
     """Files to score are kept on the disk, a file for each bucket."""
 
     folder: Path
@@ -34,15 +34,15 @@ class Agenda:
         return map(self.files, range(len(self.galleries)))
 
 
-def draw_up(
+def plan_run(
     results: Results,
     listing: Spill,
     unreadable_folders: list[str],
     detector: str,
     spec: TagSpec,
     folder: Path,
-) -> Agenda:
-    agenda, retractions = Agenda(folder), Retractions(spec, unreadable_folders)
+) -> TagPlan:
+    plan, retractions = TagPlan(folder), Retractions(spec, unreadable_folders)
     settled = pc.field("status") != "unreadable"
     if spec.retry_failed:
         settled = pc.field("status").isin(["ok", "no_faces"])
@@ -60,8 +60,8 @@ def draw_up(
         with pa.ipc.new_stream(str(folder / f"pending-{bucket}"), pending.schema) as stream:
             stream.write_table(pending)
         retractions.add(rows, files["path"])
-        agenda.galleries.append(set(rows["gallery"].unique().drop_null().to_pylist()))
-        agenda.listed, agenda.pending = agenda.listed + len(files), agenda.pending + len(pending)
-    agenda.gone = retractions.gone(agenda.all_files())
-    agenda.kept = retractions.kept
-    return agenda
+        plan.galleries.append(set(rows["gallery"].unique().drop_null().to_pylist()))
+        plan.listed, plan.pending = plan.listed + len(files), plan.pending + len(pending)
+    plan.gone = retractions.gone(plan.all_files())
+    plan.kept = retractions.kept
+    return plan

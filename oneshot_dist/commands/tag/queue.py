@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.commands.tag.backfill import Backfill
-from oneshot_dist.commands.tag.planning import Agenda
+from oneshot_dist.commands.tag.planning import TagPlan
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.spec import TagSpec
@@ -19,12 +19,12 @@ _BYTES_A_FILE = 1 << 20  # a batch of larger files has fewer, so that a few stil
 class Queue:
     """`files` counts all that are due, so far as is known, whether or not this run may take them."""
 
-    def __init__(self, agenda: Agenda, results: Results, model: Model, spec: TagSpec) -> None:
-        self._agenda, self._backfill, self._gallery = agenda, Backfill(results, model), model.manifest.gallery
+    def __init__(self, plan: TagPlan, results: Results, model: Model, spec: TagSpec) -> None:
+        self._agenda, self._backfill, self._gallery = plan, Backfill(results, model), model.manifest.gallery
         self._room, self._backfill_room = spec.limit or np.inf, spec.backfill
-        self.files = agenda.pending
-        backfills = spec.backfill and any(each - {self._gallery} for each in agenda.galleries)
-        self.most_files = min(self._room, agenda.listed if backfills else agenda.pending)
+        self.files = plan.pending
+        backfills = spec.backfill and any(each - {self._gallery} for each in plan.galleries)
+        self.most_files = min(self._room, plan.listed if backfills else plan.pending)
 
     def tables(self) -> Iterator[pa.Table]:
         for files in self._agenda.all_files():

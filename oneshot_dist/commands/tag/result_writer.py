@@ -13,7 +13,7 @@ from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.decisions import follow_faces
 from oneshot_dist.formats.results.run import Run
 from oneshot_dist.formats.results.snapshot import GONE, ROWS, without_paths
-from oneshot_dist.formats.results.tags import Namer
+from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.messages import notice
 
 _COMMIT_BYTES = 128 << 20
@@ -23,7 +23,7 @@ _PASSING = ("unreadable", "crashed", "empty", "corrupt")
 _FAILURES_NAMED = 20
 
 
-class Ledger:
+class ResultWriter:
     def __init__(
         self, run: Run, model: Model, counts: Counts, commit_seconds: float, keep_days: float | None
     ) -> None:
@@ -77,9 +77,9 @@ class Ledger:
         old = results.read_files(found.filter(found["known"])["path"].unique())
         failures = _passing_failures(old, found)
         old, found = without_paths(old, failures["path"]), without_paths(found, failures["path"])
-        before = run.namer.decide(old)
+        before = run.resolver.decide(old)
         if follow_faces(results, old, found):
-            run.namer = Namer(results)
+            run.resolver = NameResolver(results)
         for bucket, faces in results.split(old.filter(pc.invert(pc.is_in(old["face_id"], found["face_id"])))):
             results.drop_embeddings(bucket, "face_id", faces["face_id"].drop_null())
         if self._keep_days:
@@ -87,11 +87,11 @@ class Ledger:
             embedder = self._model.manifest.embedder_id
             results.keep_embeddings(faces.select(["path", "face_id", "feature"]), embedder, time.time())
         results.append(found.select(ROWS.names))
-        after = run.namer.decide(found.filter(pc.field("status") != GONE))
+        after = run.resolver.decide(found.filter(pc.field("status") != GONE))
         run.note(differences(before, after))
         run.commit()
         self._report_kept(failures)
-        return pa.concat_tables([after, run.namer.decide(failures)])
+        return pa.concat_tables([after, run.resolver.decide(failures)])
 
     def _report_kept(self, failures: pa.Table) -> None:
         self.counts.kept(len(failures))
@@ -110,7 +110,7 @@ class Ledger:
             "model_version": pa.repeat(self._model.version, len(found)),
             "candidate_id": pc.take(self._person_ids, found["row"]),
             "ntuple_candidate_id": pc.take(self._person_ids, found["ntuple_row"]),
-            "ntuple_score": found["ntuple_merit"],
+            "ntuple_score": found["ntuple_rank_score"],
         }
         return completed(pa.table(columns))
 

@@ -8,15 +8,15 @@ from itertools import chain, takewhile
 import pyarrow as pa
 
 from oneshot_dist.commands.tag.queue import Queue, in_batches
-from oneshot_dist.commands.tag.result_writer import Ledger
+from oneshot_dist.commands.tag.result_writer import ResultWriter
 from oneshot_dist.errors import WorkerBugError
 from oneshot_dist.execution.cluster import cluster_resources, is_embedded
 from oneshot_dist.execution.progress import Bars
 from oneshot_dist.execution.workers.pool import Crashed, Pool
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.messages import notice
-from oneshot_dist.recognize.detector_choice import Sight
-from oneshot_dist.recognize.scoring.scorer_plan import Scorers
+from oneshot_dist.recognize.detector_choice import DetectorChoice
+from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
 from oneshot_dist.spec import TagSpec
 
 _TAGGER = "oneshot_dist.commands.tag.tagger:Tagger"
@@ -25,50 +25,59 @@ _FEW_FILES, _FEW_BYTES = 1000, 256 << 20  # for these, starting Ray would be muc
 _LANES_A_GPU = 4  # while one lane's Python works, or it waits for storage, another has the GPU
 
 
-def score(queue: Queue, ledger: Ledger, model: Model, sight: Sight, spec: TagSpec, end: float) -> int:
+def score(
+    queue: Queue,
+    writer: ResultWriter,
+    model: Model,
+    detector_choice: DetectorChoice,
+    spec: TagSpec,
+    end: float,
+) -> int:
     """Returns the files that it finished. `end` is on the monotonic clock."""
     tables, done = takewhile(lambda _: time.monotonic() < end, queue.tables()), 0
     if (first := next(tables, None)) is None:
         return 0  # and no Ray is started
     is_small = queue.most_files <= _FEW_FILES and first["size"].to_numpy().sum() <= _FEW_BYTES
-    outcomes = _through_workers(chain([first], tables), is_small, model, sight, spec)
+    outcomes = _through_workers(chain([first], tables), is_small, model, detector_choice, spec)
     with Bars() as bars, closing(outcomes):
         try:
             for found in outcomes:
-                ledger.add(found)
+                writer.add(found)
                 done += 0 if found is None else len(found["path"].unique())
-                ledger.counts.waiting(queue.files - done)
+                writer.counts.waiting(queue.files - done)
                 bars.show("Tagging", done, queue.files)
                 if time.monotonic() >= end:
                     break
         finally:
-            ledger.commit()  # a run that is stopped keeps what it has done
+            writer.commit()  # a run that is stopped keeps what it has done
     return done
 
 
 def _through_workers(
-    tables: Iterable[pa.Table], is_small: bool, model: Model, sight: Sight, spec: TagSpec
+    tables: Iterable[pa.Table], is_small: bool, model: Model, detector_choice: DetectorChoice, spec: TagSpec
 ) -> Generator[pa.Table | None]:
     device = "cuda" if spec.gpus else spec.device
-    scorers = Scorers(model, keeps_features=bool(spec.keep_embeddings_days))
+    scorers = ScorerPlan(model, keeps_features=bool(spec.keep_embeddings_days))
     stays_here = is_small and scorers.is_small and is_embedded() and device != "cuda" and not spec.scorers
     has = None if stays_here else cluster_resources(device, spec.gpus)
     scorers = scorers.spread(spec.scorers, spec.device)
-    stages = scorers.stages(_TAGGER, sight, spec.video_rate)
+    stages = scorers.stages(_TAGGER, detector_choice, spec.video_rate)
     pool = Pool(stages, has, spec.workers, _LANES_A_GPU if scorers.is_small else 1)
     size = _BATCH_FILES["cuda" if has and has.gpus else "cpu"]
     batches = (batch for table in tables for batch in in_batches(table, size))
     with closing(pool.map(batches, lambda batch: list(in_batches(batch, 1)))) as outcomes:
-        yield from (_crashed(each, sight) if isinstance(each, Crashed) else each for each in outcomes)
+        yield from (
+            _crashed(each, detector_choice) if isinstance(each, Crashed) else each for each in outcomes
+        )
 
 
-def _crashed(crashed: Crashed, sight: Sight) -> pa.Table:
+def _crashed(crashed: Crashed, detector_choice: DetectorChoice) -> pa.Table:
     file, detail = crashed.work[:1].to_pylist()[0], "it made its worker fail, more than once"
     notice(f"warning: {file['path']} keeps crashing its worker, and is recorded as crashed")
     if crashed.bug:
         notice(str(WorkerBugError(crashed.bug.traceback)))
         detail = f"it met a bug in oneshot-dist: {crashed.bug.traceback.splitlines()[-1]}"
-    why = {"status": "crashed", "detail": detail, "detector": sight.name}
+    why = {"status": "crashed", "detail": detail, "detector": detector_choice.name}
     return pa.Table.from_pylist(
         [{name: file.get(name, True) for name in ("path", "size", "stamp", "known")} | why]
     )

@@ -17,18 +17,18 @@ from torch import Tensor
 
 from oneshot_dist.commands.tag.appearances import appearances
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.files.media import Image, is_tar, read_images
 from oneshot_dist.files.video import is_video, sampled_frames
 from oneshot_dist.formats.results.snapshot import DETECTIONS
-from oneshot_dist.recognize.cpu_search import HostSearch, Row, Seen
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Detections, Row
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.recognize.gpu_search import DeviceSearch
+from oneshot_dist.recognize.gpu_search import GpuFaceSearch
 from oneshot_dist.recognize.quality import face_qualities
-from oneshot_dist.recognize.scoring.scorer_plan import Scorers
+from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
 from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Scorer
 
 Found = tuple[list[Row], list[Tensor]]  # rows, and in their order the features of those that are faces
@@ -39,14 +39,20 @@ _GROUP_BYTES = 32 << 20
 
 
 class Tagger:
-    def __init__(self, seat: Seat, scorers: Scorers, sight: Sight, video_rate: float) -> None:
+    def __init__(
+        self,
+        resources: WorkerResources,
+        scorers: ScorerPlan,
+        detector_choice: DetectorChoice,
+        video_rate: float,
+    ) -> None:
         cv2.setNumThreads(1)
-        model, self._sight, self._device = scorers.model, sight, seat.device
+        model, self._detector_choice, self._device = scorers.model, detector_choice, resources.device
         self._manifest, self._video_rate = model.manifest, video_rate
-        self._scorer = Scorer(seat, scorers, 0)
-        self._embedder = Embedder.stored(model.root, model.manifest.embedder, seat)
-        search = DeviceSearch if seat.device == "cuda" and sight.detector else HostSearch
-        self._search = search(sight, model.manifest.crop_size, seat)
+        self._scorer = Scorer(resources, scorers, 0)
+        self._embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
+        search = GpuFaceSearch if resources.device == "cuda" and detector_choice.detector else CpuFaceSearch
+        self._search = search(detector_choice, model.manifest.crop_size, resources)
         self._readers = ThreadPoolExecutor(_READERS)
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
@@ -66,7 +72,7 @@ class Tagger:
         return found.replace_schema_metadata({"seconds": json.dumps(self._seconds)})
 
     def _fresh(self, files: list[Row]) -> Iterator[Found]:
-        files = [file | {"detector": self._sight.name, "rescored": False} for file in files]
+        files = [file | {"detector": self._detector_choice.name, "rescored": False} for file in files]
         for group in self._groups(self._images([file for file in files if not is_video(file["path"])])):
             with self._timed("detect"):
                 readable = [data for _, (_, data) in group if isinstance(data, bytes)]
@@ -77,7 +83,7 @@ class Tagger:
                 for (file, (member, _)), each in zip(group, seen, strict=True)
                 for row in _rows(file | {"member": member}, each)
             ]
-            crops = [image.crops for image in seen if isinstance(image, Seen) and len(image.crops)]
+            crops = [image.crops for image in seen if isinstance(image, Detections) and len(image.crops)]
             yield rows, self._embed([row for row in rows if row.get("face_id")], crops)
         for file in files:
             if is_video(file["path"]):
@@ -115,7 +121,7 @@ class Tagger:
                 yield frame, seen, self._embedder(seen.crops) if len(seen.crops) else None
 
         try:
-            if not self._sight.detector:
+            if not self._detector_choice.detector:
                 raise BadImageError("not_a_crop", "video needs a detector; add --detector yunet")
             faces = appearances(looked_at(), file, self._manifest.threshold.evidence)
         except BadImageError as error:
@@ -182,7 +188,7 @@ def _needs_crop(row: Row) -> bool:
     return bool(row["face_id"]) and (row[FEATURE] is None or _lacks_quality(row))
 
 
-def _rows(file: Row, seen: Seen | BadImageError) -> list[Row]:
+def _rows(file: Row, seen: Detections | BadImageError) -> list[Row]:
     if isinstance(seen, BadImageError):
         return [file | {"status": seen.status, "detail": seen.detail}]
     return seen.rows(file) or [file | {"status": "no_faces"}]

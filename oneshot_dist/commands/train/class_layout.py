@@ -12,7 +12,7 @@ LEFT_OUT = -2
 
 
 @dataclass(frozen=True)
-class Roster:
+class ClassLayout:
     """Classes run: base people that phase one trains on, base people held out of it, low-shot people."""
 
     labels: np.ndarray  # each class's label in the shards
@@ -23,7 +23,7 @@ class Roster:
     unseen: range  # the classes that the embedder never trains on
 
     @classmethod
-    def draw_up(cls, photos_by_label: np.ndarray, spec: TrainSpec) -> Roster:
+    def from_photo_counts(cls, photos_by_label: np.ndarray, spec: TrainSpec) -> ClassLayout:
         base = np.flatnonzero(photos_by_label >= spec.base_photos)
         low_shot = np.flatnonzero((photos_by_label > 0) & (photos_by_label < spec.base_photos))
         if not len(base) + len(low_shot):

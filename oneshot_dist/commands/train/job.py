@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from oneshot_dist.commands.train.distributed.launch import launch
 from oneshot_dist.commands.train.distributed.monitor import monitored
-from oneshot_dist.commands.train.manual_edits import carry_over, people_table
+from oneshot_dist.commands.train.manual_edits import people_table, reapply_manual_edits
 from oneshot_dist.commands.train.plan import Outcome, Plan, TrainedBackbone
 from oneshot_dist.commands.train.planning import Inputs, make_plan
 from oneshot_dist.commands.train.stored_settings import naming_goal
@@ -53,11 +53,11 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
 
         def version_after(latest: Model | None) -> ModelManifest:
             _require_no_erase_since(inputs, plan)
-            table = people_table(plan.roster, people["name"], latest)
+            table = people_table(plan.class_layout, people["name"], latest)
             fresh = Model(
                 plan.root, 0, _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
             )
-            return (carry_over(fresh, latest) if latest else fresh).manifest
+            return (reapply_manual_edits(fresh, latest) if latest else fresh).manifest
 
         with changing(plan.root) as claim:
             model = Model.commit_claimed(plan.root, version_after, claim)
@@ -90,7 +90,7 @@ def _goal(spec: TrainSpec, previous: Model | None) -> NamingGoal:
 def _manifest(
     plan: Plan, outcome: Outcome, people: pa.Table, identity: str, inputs: Inputs, goal: NamingGoal
 ) -> ModelManifest:
-    shards, roster = plan.all_photos.shards, plan.roster
+    shards, class_layout = plan.all_photos.shards, plan.class_layout
     detector = shards.read_detector()
     backbone = TrainedBackbone.load(plan.backbone_record) if plan.backbone_record.is_file() else None
     return ModelManifest(
@@ -108,14 +108,14 @@ def _manifest(
         references=outcome.references,
         chunks=outcome.chunks,
         scoring=outcome.scoring,
-        threshold=fit_threshold(outcome.evidence, goal, roster.classes),
+        threshold=fit_threshold(outcome.evidence, goal, class_layout.classes),
         shards=shards.root.url,
         shards_fingerprint=shards.manifest.fingerprint,
         spec=plan.spec.model_dump(),
         summary={
-            "people": roster.classes,
-            "base": roster.base,
-            "low_shot": roster.classes - roster.base,
+            "people": class_layout.classes,
+            "base": class_layout.base,
+            "low_shot": class_layout.classes - class_layout.base,
             "weight_norms": outcome.weight_norms,
             "phase_one": backbone and backbone.summary,
             "verification": outcome.verification,
@@ -130,7 +130,7 @@ def _summary(model: Model) -> dict[str, Any]:
     return {
         "version": model.version,
         **model.manifest.summary,
-        "people": int(model.is_living.sum()),
+        "people": int(model.is_active.sum()),
         **threshold.summary(),
         "out": model.root.url,
     }

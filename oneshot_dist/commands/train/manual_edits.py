@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.commands.train.class_layout import Roster
+from oneshot_dist.commands.train.class_layout import ClassLayout
 from oneshot_dist.formats.model.version import PEOPLE, Model, rows_of_labels
 from oneshot_dist.formats.tables import read_table
 
 
-def people_table(roster: Roster, names_by_label: pa.ChunkedArray, previous: Model | None) -> pa.Table:
+def people_table(
+    class_layout: ClassLayout, names_by_label: pa.ChunkedArray, previous: Model | None
+) -> pa.Table:
     """A new id says nothing of the name."""
-    labels, rows = names_by_label.take(roster.labels).combine_chunks(), np.arange(roster.classes)
-    known = previous.living() if previous else PEOPLE.empty_table()
+    labels, rows = names_by_label.take(class_layout.labels).combine_chunks(), np.arange(class_layout.classes)
+    known = previous.active_people() if previous else PEOPLE.empty_table()
     by_label = rows_of_labels(labels, known)
     # As when a folder is renamed, or made for someone added by hand.
     by_name = pc.index_in(labels, known["name"])
@@ -25,18 +27,18 @@ def people_table(roster: Roster, names_by_label: pa.ChunkedArray, previous: Mode
     columns = {
         "person_id": pc.coalesce(was["person_id"], pa.array([secrets.token_hex(8) for _ in rows])),
         "name": pc.coalesce(was["name"], labels),
-        "photos": roster.photos,
-        "low_shot": rows >= roster.base,
-        "seen": (rows < roster.unseen.start) | (rows >= roster.unseen.stop),
-        "enrolment": pa.repeat("", roster.classes),
-        "labels": pa.ListArray.from_arrays(np.arange(roster.classes + 1), labels),
+        "photos": class_layout.photos,
+        "low_shot": rows >= class_layout.base,
+        "seen": (rows < class_layout.unseen.start) | (rows >= class_layout.unseen.stop),
+        "enrolment": pa.repeat("", class_layout.classes),
+        "labels": pa.ListArray.from_arrays(np.arange(class_layout.classes + 1), labels),
         "wikidata": was["wikidata"],
         "source": was["source"],
     }
     return pa.table(columns, PEOPLE)
 
 
-def carry_over(fresh: Model, previous: Model) -> Model:
+def reapply_manual_edits(fresh: Model, previous: Model) -> Model:
     """Joins the classes of people who were merged, and enrols again every photo that was added by hand."""
     merged, photos = previous.manifest.merged, defaultdict(list)
     for file in previous.manifest.enrolled:
@@ -56,7 +58,7 @@ def carry_over(fresh: Model, previous: Model) -> Model:
     for row in np.flatnonzero(pc.is_in(people["person_id"], pa.array(ids))).tolist():
         classes[people["person_id"][row].as_py()].append(row)
     enrolments = []
-    for person in previous.living().filter(pc.field("person_id").isin(ids)).to_pylist():
+    for person in previous.active_people().filter(pc.field("person_id").isin(ids)).to_pylist():
         own = classes[person["person_id"]]
         labels = [label for row in own for label in people["labels"][row].as_py()]
         enrolments.append(Enrolment(person | {"labels": labels}, own, photos[person["person_id"]]))

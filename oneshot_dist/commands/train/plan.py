@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oneshot_dist.commands.train.class_layout import Roster
+from oneshot_dist.commands.train.class_layout import ClassLayout
 from oneshot_dist.commands.train.data.stream import Stream
 from oneshot_dist.faces.pairs import Pairs
 from oneshot_dist.files.storage import Location
@@ -33,7 +33,7 @@ class Plan:
     spec: TrainSpec
     root: Location
     folder: str  # under `root`, for this training's files
-    roster: Roster
+    class_layout: ClassLayout
     crop_size: int
     dims: int
     reference_keys: np.ndarray  # by class

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from oneshot_dist.commands.train.class_layout import Roster
+from oneshot_dist.commands.train.class_layout import ClassLayout
 from oneshot_dist.commands.train.data.stream import Stream
 from oneshot_dist.commands.train.data.trial_faces import trial_faces
 from oneshot_dist.commands.train.plan import Plan
@@ -101,9 +101,9 @@ def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
         if is_erased.any():
             notice(f"warning: {shards.root} holds {is_erased.sum()} erased people, who are left out")
         photos = np.where(is_erased, 0, photos)
-    roster = Roster.draw_up(photos, spec)
+    class_layout = ClassLayout.from_photo_counts(photos, spec)
     tuples = spec.ntuple
-    Rule.of(tuples).require_room(roster.classes, tuples.tuples, tuples.tuple_size, tuples.table_gib)
+    Rule.of(tuples).require_room(class_layout.classes, tuples.tuples, tuples.tuple_size, tuples.table_gib)
     checkpoints = {phase: Checkpoints(inputs.root, phase, inputs.identity(phase)) for phase in PHASES}
     for store in checkpoints.values():
         _check_resumable(store, spec.checkpoint.discard)
@@ -114,23 +114,26 @@ def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
         notice("Phase one has been run with these shards and settings; its backbone is used again.")
 
     def stream(classes: np.ndarray, strangers: bool = False, repeats: np.ndarray | None = None) -> Stream:
-        return Stream.over(shards, roster.rows_by_label(classes, strangers), spec.seed, repeats)
+        return Stream.over(shards, class_layout.rows_by_label(classes, strangers), spec.seed, repeats)
 
-    everyone = np.arange(roster.classes)
+    everyone = np.arange(class_layout.classes)
     return Plan(
         spec=spec,
         root=inputs.root,
         folder=f"versions/{secrets.token_hex(8)}",
-        roster=roster,
+        class_layout=class_layout,
         crop_size=shards.manifest.crop_size,
         dims=dims,
-        reference_keys=people["reference"].to_numpy()[roster.labels],
+        reference_keys=people["reference"].to_numpy()[class_layout.labels],
         all_photos=stream(everyone, strangers=True),
-        base_photos=stream(everyone[: roster.trained])
+        base_photos=stream(everyone[: class_layout.trained])
         if runs_phase_one and not spec.phase_one.skip
         else None,
         oversampled_photos=(
-            stream(np.setdiff1d(everyone, roster.unseen), repeats=roster.repeats(spec.phase_two.oversample))
+            stream(
+                np.setdiff1d(everyone, class_layout.unseen),
+                repeats=class_layout.repeats(spec.phase_two.oversample),
+            )
             if spec.phase_two.update_features
             else None
         ),

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.execution.cluster import local_cores
 from oneshot_dist.execution.progress import Bars
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.align import TEMPLATE_SIZE
 from oneshot_dist.faces.finder import read_detector
 from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
@@ -27,25 +27,25 @@ _BATCH = 512
 
 
 def run(spec: VerifySpec) -> dict[str, Any]:
-    seat = Seat(local_device(spec.device), local_cores())
+    resources = WorkerResources(local_device(spec.device), local_cores())
     if spec.embedder in HUB_FILES or Location.of(spec.embedder).is_file():
-        return _verify_onnx_file(spec, seat)
+        return _verify_onnx_file(spec, resources)
     model = Model.open(Location.of(spec.embedder))
     if spec.embedder_pixels != "auto":
         raise OneShotError(
             f"{model.root}: a model knows its pixel format; embedder_pixels is for an ONNX file"
         )
-    embedder = Embedder.stored(model.root, model.manifest.embedder, seat)
+    embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
     return _measure(embedder, _read_pairs(spec, model.manifest.crop_size, model), spec)
 
 
-def _verify_onnx_file(spec: VerifySpec, seat: Seat) -> dict[str, Any]:
+def _verify_onnx_file(spec: VerifySpec, resources: WorkerResources) -> dict[str, Any]:
     data = read_model_file(spec.embedder, "EMBEDDER")
-    onnx = OnnxEmbedder(data, spec.embedder, spec.embedder_pixels, seat.threads)
+    onnx = OnnxEmbedder(data, spec.embedder, spec.embedder_pixels, resources.threads)
     size = onnx.crop_size or TEMPLATE_SIZE
     pairs = _read_pairs(spec, size)
     onnx.pixels = choose_pixel_format(onnx, lambda: _trial_faces(pairs.crops))
-    embedder = Embedder.of_onnx(onnx, size, spec.embedder, seat.device)
+    embedder = Embedder.of_onnx(onnx, size, spec.embedder, resources.device)
     return _measure(embedder, pairs, spec) | {"embedder_pixels": onnx.pixels}
 
 

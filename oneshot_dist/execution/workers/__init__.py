@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 
-class Seat(NamedTuple):
+class WorkerResources(NamedTuple):
     """The share of a machine that one worker has."""
 
     device: str
@@ -23,9 +23,9 @@ class Stage(NamedTuple):
     worker: str
     arguments: tuple[Any, ...]
 
-    def build(self, seat: Seat) -> Callable[[pa.Table], pa.Table]:
-        return pkgutil.resolve_name(self.worker)(seat, *self.arguments)
+    def build(self, resources: WorkerResources) -> Callable[[pa.Table], pa.Table]:
+        return pkgutil.resolve_name(self.worker)(resources, *self.arguments)
 
 
-def each_row(work: pa.Table) -> list[pa.Table]:
+def split_rows(work: pa.Table) -> list[pa.Table]:
     return [work[row : row + 1] for row in range(len(work))]

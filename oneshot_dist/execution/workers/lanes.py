@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.execution.cluster import local_cores, signals_deferred
-from oneshot_dist.execution.workers import Seat, Stage
+from oneshot_dist.execution.workers import Stage, WorkerResources
 from oneshot_dist.messages import notice
 
 _PASSING_ERRNOS = {errno.EIO, errno.EBUSY, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT}  # of a network disk
@@ -47,10 +47,10 @@ type Outcome = pa.Table | Exception | Fault | Bug | None
 class RayLane:
     """An actor for each stage."""
 
-    def __init__(self, stages: list[Stage], seat: Seat, needs: dict[str, float]) -> None:
+    def __init__(self, stages: list[Stage], resources: WorkerResources, needs: dict[str, float]) -> None:
         import ray
 
-        self._actors = [ray.remote(**needs)(_Seated).remote(stage, seat) for stage in stages]
+        self._actors = [ray.remote(**needs)(_StageRunner).remote(stage, resources) for stage in stages]
 
     def send(self, work: pa.Table | None) -> Future[Outcome]:
         return functools.reduce(lambda table, actor: actor.call.remote(table), self._actors, work).future()  # type: ignore[union-attr]
@@ -75,7 +75,7 @@ class RayLane:
 class ChildLane:
     """One child process, for a job so small that starting Ray would be most of it."""
 
-    def __init__(self, stages: list[Stage], seat: Seat) -> None:
+    def __init__(self, stages: list[Stage], resources: WorkerResources) -> None:
         (self._pipe, theirs), self._thread = multiprocessing.Pipe(), ThreadPoolExecutor(1)
         self._process = multiprocessing.get_context("spawn").Process(
             target=_serve, args=(theirs,), daemon=True
@@ -83,7 +83,7 @@ class ChildLane:
         _start_deaf_to_ctrl_c(self._process)
         theirs.close()
         self._thread.submit(
-            self._pipe.send, (stages, seat)
+            self._pipe.send, (stages, resources)
         )  # not as arguments: start would wait for it to read
 
     def send(self, work: pa.Table | None) -> Future[Outcome]:
@@ -115,16 +115,16 @@ def _start_deaf_to_ctrl_c(process: BaseProcess) -> None:
 def _serve(pipe: Connection) -> None:
     os.dup2(2, 1)  # stdout is for the summary
     with suppress(EOFError, ConnectionError):  # the driver is gone
-        stages, seat = pipe.recv()
-        workers = [_Seated(stage, seat) for stage in stages]
+        stages, resources = pipe.recv()
+        workers = [_StageRunner(stage, resources) for stage in stages]
         while True:
             pipe.send(functools.reduce(lambda table, worker: worker.call(table), workers, pipe.recv()))
 
 
-class _Seated:
-    def __init__(self, stage: Stage, seat: Seat) -> None:
+class _StageRunner:
+    def __init__(self, stage: Stage, resources: WorkerResources) -> None:
         self._worker = functools.cache(
-            lambda: stage.build(seat._replace(threads=min(seat.threads, local_cores())))
+            lambda: stage.build(resources._replace(threads=min(resources.threads, local_cores())))
         )
 
     def call(self, work: Outcome) -> Outcome:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from oneshot_dist.errors import OutageError, WorkerBugError, WorkerLostError
 from oneshot_dist.execution.cluster import Resources, cluster_resources, local_cores, whole_or_fraction
-from oneshot_dist.execution.workers import Seat, Stage, each_row
+from oneshot_dist.execution.workers import Stage, WorkerResources, split_rows
 from oneshot_dist.execution.workers.lanes import Bug, ChildLane, Fault, LaneDiedError, RayLane
 from oneshot_dist.messages import notice
 
@@ -63,9 +63,11 @@ class Pool:
         cpus, gpus = has or (local_cores(), 0)
         self._most = lanes or max(1, (min(cpus, gpus * lanes_a_gpu) or cpus) // len(stages))
         actors, self._room = self._most * len(stages), _QUEUED * len(stages)
-        seat = Seat("cuda" if gpus else "cpu", max(1, cpus // actors))
+        resources = WorkerResources("cuda" if gpus else "cpu", max(1, cpus // actors))
         needs = {"num_cpus": whole_or_fraction(cpus / actors), "num_gpus": whole_or_fraction(gpus / actors)}
-        self._start = partial(RayLane, stages, seat, needs) if has else partial(ChildLane, stages, seat)
+        self._start = (
+            partial(RayLane, stages, resources, needs) if has else partial(ChildLane, stages, resources)
+        )
         self._lanes: list[_Lane] = []
         self._again: deque[_Task] = deque()
         self._deaths = 0
@@ -173,7 +175,7 @@ def map_rows(stages: list[Stage], work: pa.Table, device: str) -> Iterator[pa.Ta
     """Sends each row of `work` through the stages."""
     if not len(work):
         return
-    for done in Pool(stages, cluster_resources(device)).map(each_row(work), each_row):
+    for done in Pool(stages, cluster_resources(device)).map(split_rows(work), split_rows):
         if isinstance(done, Crashed):
             if done.bug:
                 raise WorkerBugError(done.bug.traceback)

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from oneshot_dist.errors import OneShotError
 
-REQUESTS_AT_ONCE = 32
+CONCURRENT_REQUESTS = 32
 
 
 class FileEntry(NamedTuple):
@@ -115,13 +115,15 @@ class Location:
         return map(FileEntry._make, found)
 
 
-def at_once[T, R](request: Callable[[T], R], items: Iterable[T], most: int = REQUESTS_AT_ONCE) -> list[R]:
+def map_threaded[T, R](
+    request: Callable[[T], R], items: Iterable[T], most: int = CONCURRENT_REQUESTS
+) -> list[R]:
     """For work that mostly waits for storage."""
     with ThreadPoolExecutor(most) as pool:
         return list(pool.map(request, items))
 
 
-def look_at(files: list[Location]) -> list[FileEntry]:
+def file_entries(files: list[Location]) -> list[FileEntry]:
     if all(file.is_local for file in files):
         return [file.entry() for file in files]
-    return at_once(Location.entry, files)
+    return map_threaded(Location.entry, files)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import at_once
+from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.files.storage.s3_requests import patiently
 
 _READ_AHEAD = 8 << 20
@@ -81,7 +81,7 @@ def delete(url: str) -> None:
 
 
 def delete_folder(url: str) -> None:
-    at_once(delete, [file for file, _, _ in files(url)])
+    map_threaded(delete, [file for file, _, _ in files(url)])
 
 
 def names_in(url: str) -> list[str]:

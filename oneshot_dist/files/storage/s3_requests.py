@@ -14,7 +14,7 @@ from botocore import exceptions, parsers
 from botocore.config import Config
 
 from oneshot_dist.errors import OneShotError, OutageError
-from oneshot_dist.files.storage import REQUESTS_AT_ONCE
+from oneshot_dist.files.storage import CONCURRENT_REQUESTS
 from oneshot_dist.messages import notice
 
 PATIENCE_SECONDS = 60.0
@@ -87,6 +87,6 @@ def _client() -> Any:
         connect_timeout=SILENCE_SECONDS,
         read_timeout=SILENCE_SECONDS,
         retries={"total_max_attempts": 1},  # its own would multiply ours, and miss a body that is cut short
-        max_pool_connections=2 * REQUESTS_AT_ONCE,
+        max_pool_connections=2 * CONCURRENT_REQUESTS,
     )
     return boto3.Session().client("s3", config=config)

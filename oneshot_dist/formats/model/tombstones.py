@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.records import Record, sha256
 
 
@@ -36,7 +36,7 @@ class Tombstones:
     @classmethod
     def read(cls, root: Location) -> Tombstones:
         files = sorted(file.url for file in (root / "tombstones").files() if file.url.endswith(".json"))
-        return cls(root, at_once(Tombstone.load, map(Location, files)))
+        return cls(root, map_threaded(Tombstone.load, map(Location, files)))
 
     @property
     def ids(self) -> set[str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.lease import Claim, claimed_in_turn
 from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk
 from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
@@ -107,7 +107,7 @@ class Model:
     def versions(cls, root: Location) -> Iterator[Model]:
         log = CommitLog(root, ModelManifest)
         numbers = log.numbers()
-        return (cls(root, *each) for each in zip(numbers, at_once(log.load, numbers), strict=True))
+        return (cls(root, *each) for each in zip(numbers, map_threaded(log.load, numbers), strict=True))
 
     @classmethod
     def commit(cls, root: Location, make: Callable[[Model | None], ModelManifest]) -> Model:
@@ -145,7 +145,7 @@ class Model:
         return Model(self.root, self.version, manifest.model_copy(update={"change": change}))
 
     def require_people(self) -> None:
-        if not self.is_living.any():
+        if not self.is_active.any():
             raise OneShotError(f"{self.root}: everyone in it has been erased")
 
     def require_unerased(self) -> None:
@@ -213,19 +213,19 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.root, self.version, self.manifest)  # workers need none of what has been read
 
-    def living(self, columns: list[str] | None = None) -> pa.Table:
+    def active_people(self, columns: list[str] | None = None) -> pa.Table:
         """The people who can be named."""
         # From its buffer, since Arrow imports pandas to look at any other array.
-        mask = pa.py_buffer(np.packbits(self.is_living, bitorder="little"))
+        mask = pa.py_buffer(np.packbits(self.is_active, bitorder="little"))
         return self.people(columns).filter(pa.Array.from_buffers(pa.bool_(), self.classes, [None, mask]))
 
     @cached_property
-    def is_living(self) -> np.ndarray:
+    def is_active(self) -> np.ndarray:
         return ~np.isin(np.arange(self.classes), self.manifest.retired)
 
     def classes_of(self, values: Column, column: str = "person_id") -> pa.ChunkedArray:
         """Of living people; null for anyone else."""
-        return look_up(values, self.living([column])[column], pa.array(np.flatnonzero(self.is_living)))
+        return look_up(values, self.active_people([column])[column], pa.array(np.flatnonzero(self.is_active)))
 
     def centres(self, classes: np.ndarray) -> np.ndarray:
         """Reads only the chunks that hold them."""
@@ -235,12 +235,12 @@ class Model:
             if (here := (classes >= chunk.first) & (classes < chunk.first + chunk.rows)).any():
                 centres[here] = chunk.read_file(self.root, "centres")[0][classes[here] - chunk.first]
 
-        at_once(fill, self.manifest.chunks, _READERS)
+        map_threaded(fill, self.manifest.chunks, _READERS)
         return centres
 
-    def living_centres(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def active_centres(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The chunk's living classes, with their centres and offsets."""
-        rows = np.flatnonzero(self.is_living[chunk.first : chunk.first + chunk.rows])
+        rows = np.flatnonzero(self.is_active[chunk.first : chunk.first + chunk.rows])
         centres, offsets = chunk.read_file(self.root, "centres")
         return (
             chunk.first + rows,

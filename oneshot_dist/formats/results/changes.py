@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.formats.results.tags import COLUMNS, Namer
+from oneshot_dist.formats.results.tags import COLUMNS, NameResolver
 from oneshot_dist.formats.tables import read_table
 
 FEED_COLUMNS = ("change", *COLUMNS)
@@ -28,9 +28,9 @@ def differences(before: pa.Table, after: pa.Table) -> pa.Table:
 
 def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
     """Retractions, and then the current form of each touched row. Applying any of them twice does no harm."""
-    namer = Namer(results)
+    resolver = NameResolver(results)
     for notes, rows in touched_rows(results, since):
-        tags = namer.tags(rows)
+        tags = resolver.tags(rows)
         old = notes.filter(notes["existed"]).group_by(_TAG, use_threads=False).aggregate([])
         # A row that is still there is retracted only if it has lost a name.
         stands = pc.if_else(
@@ -39,7 +39,7 @@ def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
             pc.is_in(_keys(old, _ROW), _keys(tags, _ROW)),
         )
         retracted = old.filter(pc.invert(stands))
-        retracted = retracted.append_column("person", namer.names(retracted["person_id"]))
+        retracted = retracted.append_column("person", resolver.names(retracted["person_id"]))
         added = tags.filter(pc.is_in(_keys(tags, _ROW), _keys(notes, _ROW))) if since else tags
         both = (
             each.append_column("change", pa.repeat(word, len(each)))

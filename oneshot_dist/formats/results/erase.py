@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.snapshot import UNMATCHED, Results
-from oneshot_dist.formats.results.tags import Namer
+from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.formats.tables import read_table, with_column
 
 if TYPE_CHECKING:
@@ -52,13 +52,13 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
     decisions = results.decisions()
     confirmed = decisions.filter(is_theirs & (pc.field("decision") == "confirmed"))["face_id"].to_pylist()
     manifest.decisions = results.write("decisions", decisions.filter(~is_theirs))
-    namer_before, run.namer = run.namer, Namer(results)
+    namer_before, run.resolver = run.resolver, NameResolver(results)
     faces = 0
     for bucket in results.buckets:
         old = results.read(bucket)
         new, theirs = _without(old, ids), old.filter(pc.field("candidate_id").isin(ids))["face_id"]
         results.replace(bucket, new)  # even if it is the same, since it may hide older rows
-        run.note(differences(namer_before.decide(old), run.namer.decide(new)))
+        run.note(differences(namer_before.decide(old), run.resolver.decide(new)))
         stored = manifest.buckets[bucket]
         stored.embeddings = [kept for kept in stored.embeddings if kept.embedder in likeness]
         alike = _kept_faces_like(results, bucket, likeness)

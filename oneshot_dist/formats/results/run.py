@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from oneshot_dist.errors import BusyError
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.lease import beating, require_gone, this_process
 from oneshot_dist.formats.model.ownership import Owner, record_owner
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.records import CommitLog
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.erase import people_mentioned, scrub_results
-from oneshot_dist.formats.results.snapshot import Changes, Naming, Results, ResultsManifest
-from oneshot_dist.formats.results.tags import DECIDING, Namer
+from oneshot_dist.formats.results.snapshot import Changes, GallerySnapshot, Results, ResultsManifest
+from oneshot_dist.formats.results.tags import DECIDING, NameResolver
 from oneshot_dist.formats.tables import read_table
 
 _OUR_FILE = re.compile(r"parts/([0-9a-f]{32}\.\w+\.parquet|\.[0-9a-f]{32}\.partial)|leases/[0-9a-f]{16}")
@@ -50,7 +50,7 @@ def running(root: Location, take_over: bool = False) -> Iterator[Run]:
 
 class Run:
     def __init__(self, results: Results) -> None:
-        self.results, self.namer = results, Namer(results)
+        self.results, self.resolver = results, NameResolver(results)
         self._log = CommitLog(results.root, ResultsManifest)
         self._committed = results.manifest.model_copy(deep=True)
         # An export may be reading these, so they stay for one more run; embeddings go at once.
@@ -96,10 +96,10 @@ class Run:
         """Applies a model version's names and threshold to old matches too, and notes what that changes."""
         results, manifest, theirs = self.results, self.results.manifest, model.manifest
         self.admit(model)
-        people = model.living(["person_id", "name", "enrolment"])
+        people = model.active_people(["person_id", "name", "enrolment"])
         known = manifest.namings.pop(theirs.gallery, None)
         same = known and read_table(results.root, known.people).equals(people)
-        manifest.namings[theirs.gallery] = Naming(
+        manifest.namings[theirs.gallery] = GallerySnapshot(
             training=theirs.id,
             threshold=None,
             review=None,
@@ -119,10 +119,10 @@ class Run:
 
     def rename_all(self) -> None:
         """Commits a change to the namings or decisions, with a note of each tag that it changes."""
-        before, self.namer = self.namer, Namer(self.results)
+        before, self.resolver = self.resolver, NameResolver(self.results)
         for bucket in self.results.buckets:
             rows = self.results.read(bucket, DECIDING)
-            self.note(differences(before.decide(rows), self.namer.decide(rows)))
+            self.note(differences(before.decide(rows), self.resolver.decide(rows)))
         self.commit()
 
     def drop_unused_namings(self) -> None:
@@ -153,5 +153,5 @@ class Run:
         stored = {file.url.removeprefix(f"{root}/") for file in files}
         self.commit()
         unused = filter(_OUR_FILE.fullmatch, stored - manifest.files() - self.spared)
-        at_once(Location.delete, [root / path for path in unused])
+        map_threaded(Location.delete, [root / path for path in unused])
         self._log.forget_before(results.number - _COMMITS_KEPT)

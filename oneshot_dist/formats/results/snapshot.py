@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.records import CommitLog, Record, StoredFile
 from oneshot_dist.formats.tables import read_table, write_table
 
@@ -78,7 +78,7 @@ class Bucket(BaseModel):
     embeddings: list[Embeddings] = []
 
 
-class Naming(BaseModel):
+class GallerySnapshot(BaseModel):
     """What turns matches into names, so that results can be read without the model."""
 
     training: str
@@ -107,7 +107,7 @@ class ResultsManifest(Record):
 
     corpus: str | None = None  # the folder, once one has been listed
     min_face: int = 0
-    namings: dict[str, Naming] = {}  # by gallery; the last is current
+    namings: dict[str, GallerySnapshot] = {}  # by gallery; the last is current
     buckets: list[Bucket] = [Bucket()]  # by hash of the path
     decisions: StoredFile | None = None
     changes: list[Changes] = []
@@ -176,7 +176,7 @@ class Results:
             merged = pa.concat_tables([without_paths(older, own["path"]), own])
             parts[kept:] = self._write_parts(merged if kept else merged.filter(pc.field("status") != GONE))
 
-        at_once(to_bucket, self.split(rows), _BUCKETS_AT_ONCE)
+        map_threaded(to_bucket, self.split(rows), _BUCKETS_AT_ONCE)
 
     def replace(self, bucket: int, rows: pa.Table) -> None:
         self.manifest.buckets[bucket].parts = self._write_parts(rows)

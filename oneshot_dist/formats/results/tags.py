@@ -17,7 +17,7 @@ COLUMNS = (
 DECIDING = ["path", "member", "status", "face_id", "width", "quality", "gallery", "candidate_id", "score"]
 
 
-class Namer:
+class NameResolver:
     """The results' namings and decisions as they stand when it is made."""
 
     def __init__(self, results: Results) -> None:
@@ -88,8 +88,8 @@ class Namer:
 
 def read_tags(results: Results) -> Iterator[pa.Table]:
     """A bucket at a time, each in order of path."""
-    namer = Namer(results)
-    return (namer.tags(results.read(bucket).sort_by("path")) for bucket in results.buckets)
+    resolver = NameResolver(results)
+    return (resolver.tags(results.read(bucket).sort_by("path")) for bucket in results.buckets)
 
 
 def _pairs(faces: pa.ChunkedArray, people: pa.ChunkedArray) -> pa.ChunkedArray:

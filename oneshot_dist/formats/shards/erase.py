@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.files.spreadsheet import write_csv
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.lease import claimed_in_turn
 from oneshot_dist.formats.model.relocation import is_same_place
 from oneshot_dist.formats.model.tombstones import Tombstones, caseless_name
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.records import fingerprint
 from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard, Shards, ShardsManifest, ShardWriter
-from oneshot_dist.formats.shards.stats import SKIPPED, take_census
+from oneshot_dist.formats.shards.stats import SKIPPED, count_shards
 from oneshot_dist.formats.tables import read_table, write_table
 from oneshot_dist.messages import notice
 
@@ -48,7 +48,7 @@ def apply_tombstones(model: Model, shards: Shards) -> None:
     if not len(_their_labels(people, tombstones)):
         return
     # A name that someone enrolled has too may mean them, unless these shards date from before the erase.
-    enrolled = {caseless_name(name) for name in model.living(["name"])["name"].to_pylist()}
+    enrolled = {caseless_name(name) for name in model.active_people(["name"])["name"].to_pylist()}
     overdue = Tombstones(model.root, [each for each in applicable if is_among(each.unreached)])
     try:
         removed = scrub_shards(shards, overdue) if overdue.all else 0
@@ -75,7 +75,7 @@ def scrub_shards(shards: Shards, tombstones: Tombstones, spared_names: Collectio
             (root / MANIFEST).write(manifest.to_bytes())
         unused = _unused_files(Shards(root, manifest))
         claim.require_held()
-        at_once(Location.delete, unused)
+        map_threaded(Location.delete, unused)
     for name, value in manifest:
         setattr(shards.manifest, name, value)
     return before.manifest.images - manifest.images
@@ -88,16 +88,16 @@ def _write_without(shards: Shards, people: pa.Table, labels: np.ndarray) -> Shar
     def rewrite(number: int) -> Shard:
         return _without(root, labels, manifest.shards[number], f"{number:06d}-{token}")
 
-    rewritten = at_once(rewrite, range(len(manifest.shards)), 8)
+    rewritten = map_threaded(rewrite, range(len(manifest.shards)), 8)
     names = pc.if_else(np.isin(np.arange(len(people)), labels), "", people["name"]).combine_chunks()
-    census = take_census(root, rewritten, names)
-    write_csv(root / "skipped.csv", SKIPPED.names, [census.skipped_photos, census.skipped_people])
+    stats = count_shards(root, rewritten, names)
+    write_csv(root / "skipped.csv", SKIPPED.names, [stats.skipped_photos, stats.skipped_people])
     changes = {
         "fingerprint": fingerprint(manifest.fingerprint, labels.tolist()),
-        "people": write_table(root, f"people-{token}.parquet", census.people),
+        "people": write_table(root, f"people-{token}.parquet", stats.people),
         "shards": rewritten,
         "images": sum(shard.images for shard in rewritten),
-        "skipped": len(census.skipped_photos),
+        "skipped": len(stats.skipped_photos),
     }
     return manifest.model_copy(update=changes)
 

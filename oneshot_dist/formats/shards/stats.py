@@ -13,13 +13,13 @@ from oneshot_dist.formats.tables import read_table
 SKIPPED = pa.schema(dict.fromkeys(("path", "person", "reason", "detail"), pa.string()))
 
 
-class Census(NamedTuple):
+class ShardStats(NamedTuple):
     people: pa.Table
     skipped_photos: pa.Table
     skipped_people: pa.Table
 
 
-def take_census(root: Location, shards: list[Shard], names: pa.Array) -> Census:
+def count_shards(root: Location, shards: list[Shard], names: pa.Array) -> ShardStats:
     no_key = np.iinfo(np.int64).max
     photos, skipped = np.zeros((2, len(names)), np.int32)
     references = np.full(len(names), no_key)
@@ -40,7 +40,7 @@ def take_census(root: Location, shards: list[Shard], names: pa.Array) -> Census:
         for name in names.filter(photos == 0).to_pylist()
         if name  # or they were erased
     ]
-    return Census(
+    return ShardStats(
         pa.table([names, photos, skipped, np.where(photos > 0, references, -1)], schema=PEOPLE),
         pa.concat_tables(reasons).sort_by("path"),
         pa.Table.from_pylist(left_out, SKIPPED),

@@ -17,7 +17,7 @@ _TOP_SCORES = 1000
 _GENUINE_SCORES = 200
 
 
-class Trials:
+class ScoreStats:
     """Unit-length faces, each with its class or STRANGER, to be tried against every class."""
 
     def __init__(self, faces: Tensor, classes: Tensor) -> None:
@@ -26,7 +26,9 @@ class Trials:
         self._moments = faces.new_zeros(3, dtype=torch.float64)  # count, sum, sum of squares
 
     @classmethod
-    def from_gallery(cls, own: ClassFeatures, classes: Tensor, ranks: Ranks, device: torch.device) -> Trials:
+    def from_gallery(
+        cls, own: ClassFeatures, classes: Tensor, ranks: Ranks, device: torch.device
+    ) -> ScoreStats:
         """Some photos of each of `classes`, from whichever rank holds them, and any of strangers."""
         rows, strangers = own.held(classes), own.strangers[: _STRANGERS // ranks.size]
         faces, counts = own.some_photos(rows, _PHOTOS_EACH)
@@ -34,7 +36,7 @@ class Trials:
         columns = torch.cat([faces, strangers]).float(), torch.cat(labels)
         return cls(*(ranks.gather_uneven(each.to(device)) for each in columns))
 
-    def meet(self, tried: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> None:
+    def update(self, tried: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> None:
         """Tries every face against some classes."""
         directions, lower = (torch.tensor(each).to(self._faces) for each in (centres, offsets))
         classes = torch.tensor(tried, device=self._faces.device)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from oneshot_dist.execution.cluster import local_cores
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.align import resize_crop
 from oneshot_dist.faces.views import view
 from oneshot_dist.files.images import decode_crop
@@ -40,4 +40,6 @@ class CropFeatures:
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return Embedder.stored(self._model.root, self._model.manifest.embedder, Seat("cpu", local_cores()))
+        return Embedder.stored(
+            self._model.root, self._model.manifest.embedder, WorkerResources("cpu", local_cores())
+        )

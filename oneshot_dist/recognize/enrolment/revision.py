@@ -16,7 +16,7 @@ from oneshot_dist.formats.tables import read_table, write_table
 from oneshot_dist.messages import notice
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.ntuple.classifier import dequantize
-from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, Trials
+from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, ScoreStats
 from oneshot_dist.recognize.calibration.threshold import fit_threshold
 from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
 from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
@@ -167,20 +167,20 @@ def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:
 
 def _threshold(model: Model) -> Threshold:
     """For the new number of people. A small gallery's evidence is gathered again, since it has grown."""
-    evidence, living = model.manifest.threshold.evidence, model.is_living
+    evidence, active_people = model.manifest.threshold.evidence, model.is_active
     if not evidence.from_sample and model.classes <= CHUNK_ROWS:
         chunks = model.manifest.chunks
         vectors, counts = (
             np.concatenate(each)
             for each in zip(*(chunk.read_file(model.root, "photos") for chunk in chunks), strict=True)
         )
-        unseen = np.flatnonzero(living & ~model.people(["seen"])["seen"].to_numpy())
+        unseen = np.flatnonzero(active_people & ~model.people(["seen"])["seen"].to_numpy())
         owners = np.repeat(np.arange(model.classes), counts)
         tried = np.isin(owners, unseen[Cohort.rows(len(unseen), TRIAL_PEOPLE)])
-        trials = Trials(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
+        trials = ScoreStats(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
         for chunk in chunks:
-            trials.meet(*model.living_centres(chunk))
+            trials.update(*model.active_centres(chunk))
         fresh = trials.evidence(trials.photo_pairs(), Ranks())
         if fresh.people >= 0.9 * evidence.people:  # or training had strangers too
             evidence = fresh
-    return fit_threshold(evidence, model.manifest.threshold.goal, int(living.sum()))
+    return fit_threshold(evidence, model.manifest.threshold.goal, int(active_people.sum()))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from oneshot_dist.files.storage import at_once
+from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.formats.model.classes import Chunk
 from oneshot_dist.formats.model.scoring import ClassifierChoice
 from oneshot_dist.formats.model.version import Model
@@ -16,10 +16,10 @@ from oneshot_dist.ntuple.rule import Rule
 
 # For each face and each classifier NAME among mlr, ntuple and knn:
 #   NAME_row    its best class
-#   NAME_merit  what it ranks by: a logit, 1 less a ratio of distances, a cosine
+#   NAME_rank_score  what it ranks by: a logit, 1 less a ratio of distances, a cosine
 #   NAME_score  the cosine with that person's mean feature, less their offset. Unlike a softmax
 #               probability it means the same for a stranger as for anyone, whoever else is enrolled.
-# With knn comes `rivals`, the log-sum-exp of the MLR's other logits.
+# With knn comes `other_logits`, the log-sum-exp of the MLR's other logits.
 Matches = dict[str, Tensor]
 
 _SCORES_A_PASS = 1 << 23
@@ -29,30 +29,32 @@ _PHOTOS_A_PASS = 8192
 def better(first: Matches, second: Matches) -> Matches:
     """The best of two sets of classes; a tie goes to `first`."""
     best = {}
-    for column in first.keys() - {"rivals"}:
-        merit = f"{column.partition('_')[0]}_merit"
+    for column in first.keys() - {"other_logits"}:
+        merit = f"{column.partition('_')[0]}_rank_score"
         best[column] = torch.where(second[merit] > first[merit], second[column], first[column])
-    if "rivals" in first:
-        loser = torch.minimum(first["mlr_merit"], second["mlr_merit"])
-        best["rivals"] = torch.stack([first["rivals"], second["rivals"], loser]).logsumexp(0)
+    if "other_logits" in first:
+        loser = torch.minimum(first["mlr_rank_score"], second["mlr_rank_score"])
+        best["other_logits"] = torch.stack([first["other_logits"], second["other_logits"], loser]).logsumexp(
+            0
+        )
     return {column: best[column] for column in first}
 
 
 def decide(matches: Matches, settings: ClassifierChoice) -> Matches:
     """After the last class: adds the hybrid, and the `row` and `score` of the model's own choice."""
-    if "rivals" in matches:
-        odds = matches["mlr_merit"] - matches["rivals"]
+    if "other_logits" in matches:
+        odds = matches["mlr_rank_score"] - matches["other_logits"]
         is_sure = odds >= math.log(settings.hybrid_switch / (1 - settings.hybrid_switch))
         hybrid = {
             f"hybrid_{part}": torch.where(is_sure, matches[f"mlr_{part}"], matches[f"knn_{part}"])
             for part in ("row", "score")
         }
-        merit = torch.where(is_sure, 2 + odds.clamp(min=0), matches["knn_merit"])  # above any cosine
-        matches = matches | hybrid | {"hybrid_merit": merit, "softmax_merit": odds}
+        merit = torch.where(is_sure, 2 + odds.clamp(min=0), matches["knn_rank_score"])  # above any cosine
+        matches = matches | hybrid | {"hybrid_rank_score": merit, "softmax_rank_score": odds}
     return matches | {part: matches[f"{settings.kind}_{part}"] for part in ("row", "score")}
 
 
-class Gallery:
+class ClassScorer:
     def __init__(self, model: Model, device: str, share: range, every_classifier: bool = False) -> None:
         """Holds only the classes in `share`, and reads only their files."""
         with_knn = every_classifier or model.manifest.scoring.classifier.kind in ("knn", "hybrid")
@@ -61,7 +63,9 @@ class Gallery:
             for each in model.manifest.chunks
             if share.start < each.first + each.rows and each.first < share.stop
         ]
-        self._chunks = at_once(lambda chunk: _LoadedChunk(model, chunk, device, share, with_knn), chunks, 2)
+        self._chunks = map_threaded(
+            lambda chunk: _LoadedChunk(model, chunk, device, share, with_knn), chunks, 2
+        )
         self._faces_a_pass = min(
             2048, (4 if device == "cuda" else 1) * _SCORES_A_PASS // max(c.rows for c in chunks)
         )
@@ -115,10 +119,14 @@ class _LoadedChunk:
         if self._photos is not None:
             picks["knn"] = self._nearest_photo(directions, self._photos)
             others = logits.mul_(lengths[:, None]).scatter_(1, rows[:, None], -torch.inf)
-            matches["rivals"] = others.logsumexp(1)
+            matches["other_logits"] = others.logsumexp(1)
         for name, (merits, rows) in picks.items():
             scores = (directions * self._centres[rows]).sum(1) - self._offsets[rows]
-            matches |= {f"{name}_row": rows + self._first, f"{name}_merit": merits, f"{name}_score": scores}
+            matches |= {
+                f"{name}_row": rows + self._first,
+                f"{name}_rank_score": merits,
+                f"{name}_score": scores,
+            }
         return matches
 
     def _nearest_photo(self, directions: Tensor, photos: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_dist.files.storage import at_once
+from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.formats.model.classes import Chunk
 from oneshot_dist.formats.model.version import Model
 
@@ -21,7 +21,7 @@ def nearest_others(model: Model, faces: Tensor, own: np.ndarray) -> tuple[np.nda
         best, rows = faces.new_full((len(faces),), -torch.inf), torch.zeros_like(owners)
         slabs = (
             torch.from_numpy(each).to(faces.device).split(_CLASSES_A_PASS)
-            for each in model.living_centres(chunk)
+            for each in model.active_centres(chunk)
         )
         for classes, centres, offsets in zip(*slabs, strict=True):
             for at in range(0, len(faces) if len(classes) else 0, _FACES_A_PASS):
@@ -32,6 +32,8 @@ def nearest_others(model: Model, faces: Tensor, own: np.ndarray) -> tuple[np.nda
                 best[some] = torch.maximum(best[some], found.values)
         return best.cpu(), rows.cpu()
 
-    scores, classes = map(torch.stack, zip(*at_once(search, model.manifest.chunks, _READERS), strict=True))
+    scores, classes = map(
+        torch.stack, zip(*map_threaded(search, model.manifest.chunks, _READERS), strict=True)
+    )
     best, chunks = scores.max(0)
     return best.numpy(), classes.gather(0, chunks[None])[0].numpy()

@@ -13,13 +13,13 @@ _USABLE = 0.6  # of a worker's memory; the rest is for the embedder, photos and 
 _SURELY_FITS = 1 << 29
 
 
-class Scorers(NamedTuple):
+class ScorerPlan(NamedTuple):
     model: Model
     shares: int = 1
     every_classifier: bool = False
     keeps_features: bool = False
 
-    def spread(self, shares: int | None, device: str) -> Scorers:
+    def spread(self, shares: int | None, device: str) -> ScorerPlan:
         """Over that many workers, or else as many as are needed."""
         return self._replace(shares=min(shares or _scorers_needed(self, device), self.model.classes))
 
@@ -49,7 +49,7 @@ class Scorers(NamedTuple):
         return [Stage(first, (self, *arguments)), *later]
 
 
-def _scorers_needed(plan: Scorers, device: str) -> int:
+def _scorers_needed(plan: ScorerPlan, device: str) -> int:
     if plan.is_small:
         return 1
     model, size = plan.model, plan.size

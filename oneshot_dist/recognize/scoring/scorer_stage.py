@@ -5,11 +5,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.recognize.scoring.class_scorer import Gallery, better, decide
-from oneshot_dist.recognize.scoring.scorer_plan import Scorers
+from oneshot_dist.recognize.scoring.class_scorer import ClassScorer, better, decide
+from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
 
 FEATURE = "feature"
 
@@ -17,12 +17,12 @@ FEATURE = "feature"
 class Scorer:
     """As a later stage of a lane, it improves on the matches so far with its own share of the people."""
 
-    def __init__(self, seat: Seat, scorers: Scorers, number: int) -> None:
-        torch.set_num_threads(seat.threads)
+    def __init__(self, resources: WorkerResources, scorers: ScorerPlan, number: int) -> None:
+        torch.set_num_threads(resources.threads)
         model, self._is_last = scorers.model, number == scorers.shares - 1
         share = Ranks(number, scorers.shares).share(model.classes)
-        self._gallery = Gallery(model, seat.device, share, scorers.every_classifier)
-        self._device, self._manifest = seat.device, model.manifest
+        self._gallery = ClassScorer(model, resources.device, share, scorers.every_classifier)
+        self._device, self._manifest = resources.device, model.manifest
         self._passes_features = scorers.keeps_features or not self._is_last
 
     def __call__(self, rows: pa.Table) -> pa.Table:
@@ -52,13 +52,13 @@ class Scorer:
 class Recognizer:
     """The embedder and the first scorer."""
 
-    def __init__(self, seat: Seat, scorers: Scorers) -> None:
+    def __init__(self, resources: WorkerResources, scorers: ScorerPlan) -> None:
         model = scorers.model
         self._scorer, self._embedder = (
-            Scorer(seat, scorers, 0),
-            Embedder.stored(model.root, model.manifest.embedder, seat),
+            Scorer(resources, scorers, 0),
+            Embedder.stored(model.root, model.manifest.embedder, resources),
         )
-        self._no_features = torch.zeros(0, model.manifest.dims, device=seat.device)
+        self._no_features = torch.zeros(0, model.manifest.dims, device=resources.device)
 
     def __call__(self, rows: pa.Table, crops: list[np.ndarray | None]) -> pa.Table:
         """`crops` has an entry for each row."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from oneshot_dist.files.images import decode_photo, encode_crop
 from oneshot_dist.files.labelled_photos import list_source
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 
 
 class Case(NamedTuple):
@@ -53,7 +53,7 @@ def write_case(case: Case, portraits: list[list[str]], root: Location) -> None:
         data = Location(copies[name]).read()
         (root / name).write(_enlarged(data, case.side) if case.side else data)
 
-    at_once(copy, copies, 2 if case.side else 16)
+    map_threaded(copy, copies, 2 if case.side else 16)
     pairs = (
         f"p{person} 1 p{(person + other) % case.people} {1 + photo}\n"
         for person, photo, other in product(range(case.people), range(case.each), (0, 1))

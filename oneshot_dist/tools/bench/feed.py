@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneshot_dist.commands.train.data.assignment import Deal
+from oneshot_dist.commands.train.data.assignment import SampleAssignment
 from oneshot_dist.commands.train.data.feed import read_batches
 from oneshot_dist.commands.train.data.stream import Stream
 from oneshot_dist.execution.cluster import cluster_resources
@@ -58,7 +58,7 @@ def _rate(batches: Iterable[Tensor], total: int, device: torch.device) -> float:
 
 def _by_index(shards: Shards, batch: int, cores: int, device: torch.device) -> Iterator[Tensor]:
     stream = Stream.over(shards, np.arange(_PEOPLE + 1), seed=0)
-    hands = Deal([range(stream.epoch_size)], [batch]).hands(0)
+    hands = SampleAssignment([range(stream.epoch_size)], [batch]).hands(0)
     return (each.crops for each in read_batches(stream, hands, batch, cores, device))
 
 

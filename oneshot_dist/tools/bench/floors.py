@@ -5,7 +5,7 @@ import timeit
 import numpy as np
 
 from oneshot_dist.execution.cluster import local_cores
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.finder import FaceFinder
 from oneshot_dist.files.images import decode_photo
 from oneshot_dist.files.storage import Location
@@ -31,7 +31,7 @@ def photo_seconds(model: Model, photo: Location) -> dict[str, float]:
     """To decode and search one photo, and to embed one face, with the cores sharing the work perfectly."""
     size, data = model.manifest.crop_size, photo.read()
     finder, crops = FaceFinder(model.read_detector(), size), np.zeros((16, size, size, 3), np.uint8)
-    embedder = Embedder.stored(model.root, model.manifest.embedder, Seat("cpu", 1))
+    embedder = Embedder.stored(model.root, model.manifest.embedder, WorkerResources("cpu", 1))
     work = {
         "search": (lambda: finder.find(decode_photo(data)), 1),
         "embed": (lambda: embedder(crops), len(crops)),

@@ -10,7 +10,7 @@ from oneshot_dist.formats.model.version import PEOPLE, Model, write_people
 _FOLDER = f"versions/{0:016x}"
 
 
-def with_a_crowd(small: Model, root: Location, people: int) -> Model:
+def with_random_people(small: Model, root: Location, people: int) -> Model:
     """The small model's people, with a crowd of random ones after its first chunk."""
     manifest, chance, crowd = small.manifest, np.random.default_rng(0), max(0, people - small.classes)
     own, chunks = [each.read(small.root) for each in manifest.chunks], list[Chunk]()

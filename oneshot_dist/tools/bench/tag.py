@@ -21,7 +21,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.nn.to_onnx import export_network
 from oneshot_dist.recognize.embedder import build_network
 from oneshot_dist.spec import Network
-from oneshot_dist.tools.bench.large_model import with_a_crowd
+from oneshot_dist.tools.bench.large_model import with_random_people
 from oneshot_dist.tools.bench.measure import describe, pick_device
 from oneshot_dist.tools.bench.process import time_oneshot, time_python
 
@@ -98,7 +98,7 @@ def _write_models(folder: Path, faces: list[bytes], people: int, detector: str, 
         embedder = (root / "random.onnx").url
     time_oneshot("ingest", root / "people", "--out", root / "shards", "--detector", detector)
     time_oneshot("train", root / "shards", "--out", root / "small", "--embedder", embedder)
-    model = with_a_crowd(Model.open(root / "small"), root / "model", people)
+    model = with_random_people(Model.open(root / "small"), root / "model", people)
     (root / "detector.onnx").write(model.read_detector() or b"")
     (root / "embedder.onnx").write(model.manifest.embedder.file.read(model.root))
     np.save(folder / "centres.npy", model.centres(np.arange(model.classes)))

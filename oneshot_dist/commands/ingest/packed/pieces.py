@@ -7,7 +7,7 @@ from oneshot_dist.commands.ingest.packed.recordio import read_records
 from oneshot_dist.commands.ingest.packed.sample import Sample
 from oneshot_dist.commands.ingest.packed.tars import read_samples
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import FileEntry, Location, look_at
+from oneshot_dist.files.storage import FileEntry, Location, file_entries
 from oneshot_dist.files.tars import TAR_SUFFIXES, expand_pattern
 
 PIECE_BYTES = 128 << 20
@@ -39,7 +39,7 @@ def find_packed(source: Location) -> list[FileEntry]:
         files = files or list(filter(_is_tar, beside))
     else:
         return []
-    entries = look_at(files)
+    entries = file_entries(files)
     for entry in entries:
         if not entry.size:
             raise OneShotError(f"{entry.url}: {'empty' if entry.stamp else 'no such file'}")

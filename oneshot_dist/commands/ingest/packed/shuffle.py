@@ -13,7 +13,7 @@ from oneshot_dist.commands.ingest.folder import SHARD_PHOTOS, SPILLS, Written, t
 from oneshot_dist.commands.ingest.packed.pieces import PIECE_BYTES, Piece
 from oneshot_dist.commands.ingest.packed.sample import Sample
 from oneshot_dist.errors import BadImageError
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.files.images import decode_photo
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.records import Record, StoredFile
@@ -32,7 +32,7 @@ class Spilled(Record):
 
 
 class Spiller:
-    def __init__(self, seat: Seat, root: Location, groups: int) -> None:
+    def __init__(self, resources: WorkerResources, root: Location, groups: int) -> None:
         self._root, self._groups = root, groups
 
     def __call__(self, work: pa.Table) -> pa.Table:
@@ -78,7 +78,12 @@ def _lots(samples: Iterator[Sample | None]) -> Iterator[list[Sample | None]]:
 
 class Gatherer:
     def __init__(
-        self, seat: Seat, root: Location, spills: list[str], labels: StoredFile, crop_size: int
+        self,
+        resources: WorkerResources,
+        root: Location,
+        spills: list[str],
+        labels: StoredFile,
+        crop_size: int,
     ) -> None:
         self._root, self._spills, self._crop_size = root, spills, crop_size
         self._labels = read_table(root, labels)["label"].to_numpy()

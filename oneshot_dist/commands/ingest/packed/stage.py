@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from oneshot_dist.commands.ingest.folder import SPILLS, Workplace
+from oneshot_dist.commands.ingest.folder import SPILLS, IngestFolder
 from oneshot_dist.commands.ingest.packed.pieces import PIECE_BYTES, cut_into_pieces, is_recordio
 from oneshot_dist.commands.ingest.packed.recordio import count_listed
 from oneshot_dist.commands.ingest.packed.shuffle import Spilled
@@ -17,7 +17,7 @@ _LEAST_GROUP_BYTES = 4 << 20
 _GROUPS_WANTED = 64  # so that a small set still keeps many cores busy
 
 
-def shard_packed(files: list[FileEntry], place: Workplace, crop_size: int) -> tuple[pa.Array, list[Shard]]:
+def shard_packed(files: list[FileEntry], place: IngestFolder, crop_size: int) -> tuple[pa.Array, list[Shard]]:
     """Returns the people's names, which are their labels in the source, and the shards."""
     root, size = place.root, sum(file.size for file in files)
     groups = -(-size // int(np.clip(size // _GROUPS_WANTED, _LEAST_GROUP_BYTES, 2 * PIECE_BYTES)))

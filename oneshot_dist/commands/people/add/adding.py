@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from oneshot_dist.commands.people.add.additions import Request
 from oneshot_dist.commands.people.add.look_alikes import LookAlike, find_look_alikes
-from oneshot_dist.commands.people.add.requests import Request
 from oneshot_dist.commands.people.add.trained_photos import Candidates, find_trained
 from oneshot_dist.commands.people.editing import classes_called, find_class
 from oneshot_dist.errors import BadImageError, OneShotError
@@ -17,12 +17,12 @@ from oneshot_dist.faces.finder import FaceFinder
 from oneshot_dist.faces.labelled_face import FaceChoice
 from oneshot_dist.files.images import decode_photo, encode_crop
 from oneshot_dist.files.photos import read_photo_file
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model, ModelManifest, rows_of_labels
 from oneshot_dist.formats.tables import read_table
 from oneshot_dist.messages import notice
-from oneshot_dist.recognize.detector_choice import Sight
+from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
 from oneshot_dist.recognize.enrolment.revision import Enrolment, enrol
 
@@ -113,13 +113,13 @@ def _checked_choice(face: FaceChoice, photos: int) -> FaceChoice:
 
 
 def _crops(model: Model, paths: list[str], detector: str | None, choice: FaceChoice) -> _Crops:
-    sight = Sight.choose(detector, model)
-    finder = FaceFinder(sight.detector, model.manifest.crop_size)
+    detector_choice = DetectorChoice.choose(detector, model)
+    finder = FaceFinder(detector_choice.detector, model.manifest.crop_size)
 
     def crop(path: str) -> bytes | _Refusal:
         try:
             photo = decode_photo(read_photo_file(path, Location(path).entry().size))
-            sight.require_crop(photo)
+            detector_choice.require_crop(photo)
         except BadImageError as error:
             return _Refusal(error.detail, [])
         try:
@@ -129,7 +129,7 @@ def _crops(model: Model, paths: list[str], detector: str | None, choice: FaceCho
             faces = [encode_crop(finder.crop(photo, marks)) for marks in finder.find(photo).landmarks]
             return _Refusal(error.detail + advice, faces)
 
-    return dict(zip(paths, at_once(crop, paths, local_cores()), strict=True))
+    return dict(zip(paths, map_threaded(crop, paths, local_cores()), strict=True))
 
 
 def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFeatures) -> _Plan:

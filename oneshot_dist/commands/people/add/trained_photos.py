@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import at_once
+from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.shards.shard_set import Shard, Shards
 from oneshot_dist.ntuple.classifier import dequantize, quantize
@@ -102,7 +102,7 @@ def _in_shards(model: Model, candidates: list[Candidates]) -> dict[int, set[byte
                 (crop["label"], tar.read_range(crop["offset"], crop["size"])) for crop in index.to_pylist()
             ]
 
-        for crops in at_once(read, shards.manifest.shards):
+        for crops in map_threaded(read, shards.manifest.shards):
             for label, crop in crops:
                 found[rows[label]].add(crop)
     return found

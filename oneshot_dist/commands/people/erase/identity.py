@@ -80,6 +80,6 @@ def _their_rows(versions: list[Model], ids: list[str]) -> list[dict[str, Any]]:
 
 def _new_tombstone(rows: list[dict[str, Any]], latest: Model, tombstones: Tombstones) -> Tombstone:
     ids = list(dict.fromkeys(row["person_id"] for row in reversed(rows)))
-    others = latest.living(["person_id", "labels"]).filter(~pc.field("person_id").isin(ids))
+    others = latest.active_people(["person_id", "labels"]).filter(~pc.field("person_id").isin(ids))
     names = {name for row in rows for name in (row["name"], *row["labels"])}
     return tombstones.new(ids, names, pc.list_flatten(others["labels"]).to_pylist())

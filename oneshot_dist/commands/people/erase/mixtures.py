@@ -40,7 +40,7 @@ class Mixtures:
     def separate(self, model: Model) -> Separation:
         classes, merged = self._classes.get(model.version, {}), dict(model.manifest.merged)
         removed = [row for row in classes if self._is_mixed(model, row)]
-        bereft = self._erased | {classes[row]["person_id"] for row in removed if model.is_living[row]}
+        bereft = self._erased | {classes[row]["person_id"] for row in removed if model.is_active[row]}
         # Newest first, since a person's newest class holds everyone who had been merged into them by then.
         members = defaultdict(list)
         for row in sorted(set(classes) - set(removed), reverse=True):

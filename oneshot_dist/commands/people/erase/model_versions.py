@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.commands.people.erase.mixtures import Mixtures, Separation
-from oneshot_dist.files.storage import Location, at_once
+from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.lease import Claim
 from oneshot_dist.formats.model.classes import Chunk
 from oneshot_dist.formats.model.tombstones import Tombstone
@@ -43,7 +43,7 @@ def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
     # Besides the replaced files, a killed training or addition may have left some with the person in them.
     stored = {file.url.removeprefix(f"{root}/") for file in (root / "versions").files()}
     claim.require_held()
-    at_once(Location.delete, [root / path for path in filter(_OUR_FOLDER.match, stored - in_use)])
+    map_threaded(Location.delete, [root / path for path in filter(_OUR_FOLDER.match, stored - in_use)])
     return held
 
 

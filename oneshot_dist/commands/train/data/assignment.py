@@ -7,7 +7,7 @@ _HAND_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
-class Deal:
+class SampleAssignment:
     """In each round every worker gets a hand: the next positions for some steps, read as one task."""
 
     stretches: list[range]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from oneshot_dist.commands.train.class_layout import LEFT_OUT
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.images import decode_crop
-from oneshot_dist.files.storage import at_once
+from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shard, Shards, slice_crops
 
 
@@ -47,7 +47,7 @@ class Stream:
                 for each in again
             ]
 
-        counts, found = zip(*at_once(survey, shards.manifest.shards), strict=True)
+        counts, found = zip(*map_threaded(survey, shards.manifest.shards), strict=True)
         repeated = [sample for samples in found for sample in samples]
         extra = [] if repeats is None else [repeats[sample.row] - 1 for sample in repeated]
         copies = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(repeated)), extra))

@@ -20,11 +20,11 @@ def require_room(plan: Plan, context: Context) -> None:
 
 
 def check_room(plan: Plan, workers: int, host_bytes: int, card_bytes: int | None) -> None:
-    spec, people = plan.spec, plan.roster.classes
+    spec, people = plan.spec, plan.class_layout.classes
     small_momentum = spec.phase_two.bf16_momentum and (spec.phase_one.bf16_momentum or bool(spec.embedder))
     # Bytes a person: weights and momentum; and features, held twice while they are sorted.
     state = plan.dims * (6 if small_momentum else 8)
-    features = 4 * plan.dims * plan.roster.stored_features(spec.ntuple.vectors).sum() / people
+    features = 4 * plan.dims * plan.class_layout.stored_features(spec.ntuple.vectors).sum() / people
     if card_bytes is None:
         needs = [("memory", max(features, features / 2 + state), host_bytes)]
     else:

@@ -12,7 +12,7 @@ from oneshot_dist.formats.model.classes import Chunk
 from oneshot_dist.formats.model.scoring import Scoring
 from oneshot_dist.formats.model.threshold import Evidence
 from oneshot_dist.ntuple.classifier import draw_positions
-from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, Trials
+from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, ScoreStats
 from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
 from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
 
@@ -20,8 +20,8 @@ from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
 def store_classes(
     own: ClassFeatures, weights: Tensor, weight_norm: float | None, plan: Plan, context: Context
 ) -> tuple[list[Chunk], Scoring, Evidence]:
-    spec, roster, ranks, device = plan.spec, plan.roster, context.ranks, context.device
-    members = Cohort.rows(roster.classes)
+    spec, class_layout, ranks, device = plan.spec, plan.class_layout, context.ranks, context.device
+    members = Cohort.rows(class_layout.classes)
     cohort = Cohort(members.to(device), ranks.gather_uneven(own.centres(own.held(members)).to(device)))
     scoring = Scoring(
         classifier=classifier_choice(spec.classifier),
@@ -31,26 +31,26 @@ def store_classes(
         ).tolist(),
         feature_length=spec.phase_two.feature_length,
         weight_norm=weight_norm or 1,
-        cohort_classes=roster.classes,
+        cohort_classes=class_layout.classes,
         **cohort.statistics(),
     )
-    tried = roster.unseen.start + Cohort.rows(len(roster.unseen), TRIAL_PEOPLE)
-    trials, chunks = Trials.from_gallery(own, tried, ranks, device), []
+    tried = class_layout.unseen.start + Cohort.rows(len(class_layout.unseen), TRIAL_PEOPLE)
+    trials, chunks = ScoreStats.from_gallery(own, tried, ranks, device), []
     for rows in own.chunks():
         require_finite({"weights": weights[rows]}, "the end of phase two")
         first, arrays = own.share.start + rows.start, class_arrays(own, rows, weights[rows], cohort, scoring)
-        trials.meet(first + np.arange(len(arrays.centres)), arrays.centres, arrays.offsets)
+        trials.update(first + np.arange(len(arrays.centres)), arrays.centres, arrays.offsets)
         chunks.append(Chunk.write(plan.root, plan.folder, first, arrays))
     return chunks, scoring, trials.evidence(trials.photo_pairs(), ranks)
 
 
 def mean_norms(weights: Tensor, plan: Plan, context: Context) -> dict[str, float | None]:
     """Of the base and the low-shot rows; UP should bring them together."""
-    roster = plan.roster
-    split = max(0, roster.base - context.ranks.share(roster.classes).start)
+    class_layout = plan.class_layout
+    split = max(0, class_layout.base - context.ranks.share(class_layout.classes).start)
     norms = weights.norm(dim=1)
     sums = context.ranks.sum(torch.stack([norms[:split].sum(), norms[split:].sum()])).tolist()
-    counts = {"base": roster.base, "low_shot": roster.classes - roster.base}
+    counts = {"base": class_layout.base, "low_shot": class_layout.classes - class_layout.base}
     return {
         group: total / count if count else None
         for (group, count), total in zip(counts.items(), sums, strict=True)

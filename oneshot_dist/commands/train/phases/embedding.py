@@ -5,11 +5,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from oneshot_dist.commands.train.data.assignment import Deal
+from oneshot_dist.commands.train.data.assignment import SampleAssignment
 from oneshot_dist.commands.train.data.feed import Batch, read_batches
 from oneshot_dist.commands.train.distributed.context import Context, Meter
 from oneshot_dist.commands.train.plan import Plan
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.views import view
 from oneshot_dist.files.images import encode_crop
 from oneshot_dist.formats.model.classes import CHUNK_ROWS
@@ -29,8 +29,8 @@ def embed_photos(
 ) -> tuple[ClassFeatures, list[StoredFile]]:
     """Also stores the reference crops that this rank comes across."""
     ranks, stream, size = context.ranks, plan.all_photos, _BATCH[context.device.type]
-    embedder = Embedder.stored(plan.root, stored, Seat(context.device.type, context.threads))
-    hands = Deal([range(stream.epoch_size)], [size] * ranks.size).hands(ranks.rank)
+    embedder = Embedder.stored(plan.root, stored, WorkerResources(context.device.type, context.threads))
+    hands = SampleAssignment([range(stream.epoch_size)], [size] * ranks.size).hands(ranks.rank)
     collector, references = _Collector(plan, context), _References(plan, ranks.rank)
     meter = Meter(context, "embedding", sum(len(stretch) for hand in hands for stretch in hand) * ranks.size)
 
@@ -53,10 +53,10 @@ class _Collector:
     def __init__(self, plan: Plan, context: Context) -> None:
         self._ranks, self._device = context.ranks, context.device
         self._averages_views = plan.spec.classifier.views
-        self._share = context.ranks.share(plan.roster.classes)
-        self._bounds = torch.tensor(context.ranks.bounds(plan.roster.classes))
-        photos = torch.tensor(plan.roster.photos, dtype=torch.int64)
-        counts = torch.from_numpy(plan.roster.stored_features(plan.spec.ntuple.vectors))
+        self._share = context.ranks.share(plan.class_layout.classes)
+        self._bounds = torch.tensor(context.ranks.bounds(plan.class_layout.classes))
+        photos = torch.tensor(plan.class_layout.photos, dtype=torch.int64)
+        counts = torch.from_numpy(plan.class_layout.stored_features(plan.spec.ntuple.vectors))
         # By class; a stranger reads the last entry.
         self._views = torch.cat([counts // photos, torch.ones(1, dtype=torch.int64)])
         own = slice(self._share.start, self._share.stop)

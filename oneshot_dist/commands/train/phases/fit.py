@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from oneshot_dist.commands.train.data.assignment import Deal
+from oneshot_dist.commands.train.data.assignment import SampleAssignment
 from oneshot_dist.commands.train.data.feed import read_batches
 from oneshot_dist.commands.train.data.stream import Stream
 from oneshot_dist.commands.train.distributed.context import Context, Meter
@@ -32,7 +32,7 @@ def fit(
     steps = schedule.total_steps(stream.epoch_size)
     checkpointer = Checkpointer(plan.checkpoints[phase], plan.spec.checkpoint, context)
     saved, first = checkpointer.restore_backbone(), checkpointer.first_step
-    deal = Deal(
+    deal = SampleAssignment(
         saved.unread if saved else [range(steps * schedule.batch_size)],
         _batch_sizes(phase, schedule, context),
     )

@@ -26,7 +26,7 @@ _TERMS = {"ccs_weight", "centre_weight", "sgm_weight"}
 
 def learn_features(plan: Plan, context: Context) -> Backbone:
     if not plan.backbone_record.is_file():
-        settings, classes = plan.spec.phase_one, plan.roster.trained
+        settings, classes = plan.spec.phase_one, plan.class_layout.trained
         torch.manual_seed(plan.spec.seed)
         network = build_network(network_shape(plan.spec.network), plan.crop_size)
         if plan.initial_weights:

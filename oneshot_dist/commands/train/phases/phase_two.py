@@ -20,13 +20,13 @@ from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
 
 def learn_classifier(own: ClassFeatures, plan: Plan, context: Context) -> Tensor:
     """On frozen features. Returns this rank's class weights."""
-    settings, roster, device = plan.spec.phase_two, plan.roster, context.device
+    settings, class_layout, device = plan.spec.phase_two, plan.class_layout, context.device
     head = _starting_head(own, plan, context)
     if settings.imprint:
         return head.rows.weights
     checkpointer = Checkpointer(plan.checkpoints["phase_two"], plan.spec.checkpoint, context)
     checkpointer.restore_head(head)
-    sampler = Oversampler(roster.photos, roster.repeats(settings.oversample), plan.spec.seed)
+    sampler = Oversampler(class_layout.photos, class_layout.repeats(settings.oversample), plan.spec.seed)
     steps = settings.total_steps(sampler.epoch_size)
     meter = Meter(context, "phase_two", steps, checkpointer.first_step)
     for step in range(checkpointer.first_step, steps):
@@ -61,8 +61,10 @@ def learn_classifier_and_features(
 
 def imprint_held_out(weights: Tensor, own: ClassFeatures, plan: Plan, context: Context) -> None:
     """Gives each held-out person their mean feature, at the mean length of the other base rows."""
-    start, stop = (max(0, bound - own.share.start) for bound in (plan.roster.trained, plan.roster.base))
-    length = context.ranks.sum(weights[:start].norm(dim=1).sum()[None]) / plan.roster.trained
+    start, stop = (
+        max(0, bound - own.share.start) for bound in (plan.class_layout.trained, plan.class_layout.base)
+    )
+    length = context.ranks.sum(weights[:start].norm(dim=1).sum()[None]) / plan.class_layout.trained
     weights[start:stop] = own.centres(slice(start, stop)).to(weights.device) * length
 
 
@@ -77,7 +79,7 @@ class _Scaled(nn.Module):
 
 
 def _starting_head(own: ClassFeatures, plan: Plan, context: Context) -> ShardedHead:
-    settings, roster = plan.spec.phase_two, plan.roster
+    settings, class_layout = plan.spec.phase_two, plan.class_layout
     weights = torch.empty(len(own.share), own.features.shape[1], device=context.device)
     if settings.start == "random":
         context.reseed(plan.spec.seed, -1)
@@ -86,13 +88,15 @@ def _starting_head(own: ClassFeatures, plan: Plan, context: Context) -> ShardedH
         for chunk in own.chunks():
             weights[chunk] = own.centres(chunk)
     priors: list[NormPrior] = []
-    if 0 < roster.base < roster.classes:
-        priors.append(Promotion(settings.up_weight, roster.base, roster.classes, context.ranks))
+    if 0 < class_layout.base < class_layout.classes:
+        priors.append(Promotion(settings.up_weight, class_layout.base, class_layout.classes, context.ranks))
     if settings.shrink_weight:
         priors.append(ShrinkNorm(settings.shrink_weight, context.ranks))
     if settings.equal_weight:
-        priors.append(EqualNorm(settings.equal_weight, roster.classes, context.ranks))
-    return ShardedHead(weights, roster.classes, context.ranks, head_settings(settings)(priors=tuple(priors)))
+        priors.append(EqualNorm(settings.equal_weight, class_layout.classes, context.ranks))
+    return ShardedHead(
+        weights, class_layout.classes, context.ranks, head_settings(settings)(priors=tuple(priors))
+    )
 
 
 class Oversampler:

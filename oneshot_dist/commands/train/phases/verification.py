@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from oneshot_dist.commands.train.distributed.context import Context
 from oneshot_dist.commands.train.plan import Plan, Verified
-from oneshot_dist.execution.workers import Seat
+from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
 from oneshot_dist.recognize.calibration.verification import verify
 from oneshot_dist.recognize.embedder import Embedder
@@ -26,8 +26,8 @@ def verify_network(
 def verify_stored(stored: OnnxFile | Backbone, plan: Plan, context: Context) -> dict[str, Any] | None:
     if not plan.pairs:
         return None
-    seat = Seat(context.device.type, context.threads)
-    return _verify(Embedder.stored(plan.root, stored, seat), plan, context)
+    resources = WorkerResources(context.device.type, context.threads)
+    return _verify(Embedder.stored(plan.root, stored, resources), plan, context)
 
 
 def _verify(embedder: Embedder, plan: Plan, context: Context) -> dict[str, Any]:
