@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.execution.devices import choose_device
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.align import resize_crop
 from oneshot_dist.faces.onnx.embedder import OnnxEmbedder
@@ -26,9 +27,7 @@ _TOLERANCE = 0.04  # of a feature's length, which is a cosine of 0.999
 
 def local_device(choice: str) -> str:
     """cpu or cuda, for work in this process, given a `device` setting."""
-    if choice == "cuda" and not torch.cuda.is_available():
-        raise OneShotError("device is cuda, but this machine has no GPU that PyTorch can use")
-    return "cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu"
+    return choose_device(choice, torch.cuda.is_available())
 
 
 def build_network(network: NetworkShape, crop_size: int) -> ResNet | IResNet:

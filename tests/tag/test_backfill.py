@@ -29,7 +29,7 @@ def test_backfill_gives_what_a_fresh_run_does(keeping, model, tmp_path, monkeypa
     assert bool(list(results.glob("parts/*.embeddings.*"))) == bool(keeping)
 
     sibling(0).save(tmp_path / "sibling.png")
-    FaceModel(model).add(tmp_path / "sibling.png", name="Sibling")
+    FaceModel(model).add(tmp_path / "sibling.png", name="Sibling", different_person=True)
     FaceModel(model).add(save_pattern(tmp_path / "new.png", 200, 0), name="Newcomer")
     save_pattern(corpus / "tonight.png", 200, 51)
     latest = FaceModel(model)

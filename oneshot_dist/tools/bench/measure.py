@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.recognize.embedder import local_device
 
 StepMaker = Callable[[torch.device], Callable[[], object]]
 
@@ -22,10 +23,7 @@ class Measurement(NamedTuple):
 
 
 def pick_device(choice: str) -> torch.device:
-    allowed = ("auto", "cpu", "cuda") if torch.cuda.is_available() else ("auto", "cpu")
-    if choice not in allowed:
-        raise OneShotError(f"--device {choice}: this machine offers {', '.join(allowed)}")
-    return torch.device(allowed[-1] if choice == "auto" else choice)
+    return torch.device(local_device(choice))
 
 
 def describe(device: torch.device) -> str:
