@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
-from oneshot_dist.formats.records import CommitLog, Record, StoredFile
+from oneshot_dist.formats.commit_log import CommitLog
+from oneshot_dist.formats.records import Record, StoredFile
 
 PHASES = "phase_one", "phase_two"
 

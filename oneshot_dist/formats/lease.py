@@ -15,7 +15,8 @@ import psutil
 
 from oneshot_dist.errors import BusyError
 from oneshot_dist.files.storage import Location
-from oneshot_dist.formats.records import CommitLog, Record
+from oneshot_dist.formats.commit_log import CommitLog
+from oneshot_dist.formats.records import Record
 from oneshot_dist.formats.results.snapshot import Holder
 from oneshot_dist.messages import notice
 

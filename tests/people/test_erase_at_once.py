@@ -12,9 +12,9 @@ from oneshot_dist.commands.people.erase.erasing import Erasure
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats import lease
+from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model, changing
-from oneshot_dist.formats.records import CommitLog
 from oneshot_dist.formats.shards.shard_set import Shards
 from tests.people.test_erase import found_in
 from tests.support.commands import command_line, oneshot

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import Claim, claimed_in_turn
 from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk
 from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
@@ -21,7 +22,7 @@ from oneshot_dist.formats.model.scoring import Scoring
 from oneshot_dist.formats.model.threshold import Threshold
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.uses import Kind, Place, Uses
-from oneshot_dist.formats.records import CommitLog, Record, StoredFile, fingerprint
+from oneshot_dist.formats.records import Record, StoredFile, fingerprint
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.tables import Column, look_up, read_table, write_table
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from oneshot_dist.errors import BusyError
 from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import beating, require_gone, this_process
 from oneshot_dist.formats.model.ownership import Owner, record_owner
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.formats.records import CommitLog
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.erase import people_mentioned, scrub_results
 from oneshot_dist.formats.results.snapshot import Changes, GallerySnapshot, Results, ResultsManifest

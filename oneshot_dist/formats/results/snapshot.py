@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location, map_threaded
-from oneshot_dist.formats.records import CommitLog, Record, StoredFile
+from oneshot_dist.formats.commit_log import CommitLog
+from oneshot_dist.formats.records import Record, StoredFile
 from oneshot_dist.formats.tables import read_table, write_table
 
 # Both layers have the same rows: one for each face, and one for each file or tar member without any.

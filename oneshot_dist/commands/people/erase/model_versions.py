@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from oneshot_dist.commands.people.erase.mixtures import Mixtures, Separation
 from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import Claim
 from oneshot_dist.formats.model.classes import Chunk
 from oneshot_dist.formats.model.tombstones import Tombstone
 from oneshot_dist.formats.model.version import PEOPLE, Model, ModelManifest
-from oneshot_dist.formats.records import CommitLog, StoredFile, fingerprint
+from oneshot_dist.formats.records import StoredFile, fingerprint
 from oneshot_dist.formats.tables import read_table, write_table
 
 _OUR_FOLDER = re.compile(r"versions/[0-9a-f]{16}/")
