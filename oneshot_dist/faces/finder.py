@@ -8,6 +8,7 @@ from oneshot_dist.faces.detect.geometry import Faces, YuNet
 from oneshot_dist.faces.labelled_face import FaceChoice, labelled_face
 from oneshot_dist.faces.quality import LEAST_QUALITY, face_spectra, is_recognisable, recognisability
 from oneshot_dist.files.hub import read_model_file
+from oneshot_dist.files.images import encode_crop
 
 # What results record in place of a detector: the user said that images are crops, or the model has none.
 WHOLE_IMAGE = ("none", "unstated")
@@ -46,13 +47,13 @@ class FaceFinder:
         """Returns the crop of the face that the photo's label means, however poor it is."""
         return self.crop(photo, self._labelled(photo, choice).landmarks[0])
 
-    def enrolment_crop(self, photo: np.ndarray, choice: FaceChoice) -> np.ndarray:
-        """Returns the crop of the face that the photo's label means, or refuses an unrecognisable one."""
+    def enrolment_jpeg(self, photo: np.ndarray, choice: FaceChoice) -> bytes:
+        """Returns the labelled face's crop as it is stored, or refuses an unrecognisable face."""
         face = self._labelled(photo, choice)
         crop = self.crop(photo, face.landmarks[0])
         if self._detector:
             _require_recognisable(crop, face)
-        return crop
+        return encode_crop(crop)
 
     def _labelled(self, photo: np.ndarray, choice: FaceChoice) -> Faces:
         faces = self.find(photo)

@@ -1,17 +1,18 @@
 """Verification pairs as aligned crops, from LFW's pairs.txt or an InsightFace .bin file."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.faces.batch_cropping import crop_photos
 from oneshot_dist.faces.finder import FaceFinder
-from oneshot_dist.files.images import decode_photo
 from oneshot_dist.files.insightface_bin import read_bin
 from oneshot_dist.files.photos import list_photos
-from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.files.storage import Location
 
 _USUAL_FOLDS = 10
 _MAX_BYTES = 4 << 30
@@ -41,19 +42,20 @@ def read_pairs(path: str, photos: str | None, size: int, detector: Callable[[], 
     if len(same) < folds or all(same) or not any(same):
         raise OneShotError(f"{file}: needs at least {folds} pairs, both of one person and of two")
 
-    def crop(image: bytes | Location) -> np.ndarray | None:
-        try:
-            return finder.labelled_crop(
-                decode_photo(image if isinstance(image, bytes) else image.read()), "central"
-            )
-        except BadImageError as error:
-            if error.status == "no_faces":
-                return None
-            raise OneShotError(f"{file if isinstance(image, bytes) else image}: {error.detail}") from None
-
     distinct: list[bytes | Location] = list(dict.fromkeys(images))
-    found = zip(distinct, map_threaded(crop, distinct, local_cores()), strict=True)
-    crops = {image: each for image, each in found if each is not None}
+    central_face = partial(finder.labelled_crop, choice="central")
+    found = crop_photos(
+        distinct,
+        lambda image: image if isinstance(image, bytes) else image.read(),
+        central_face,
+        local_cores(),
+    )
+    crops = {}
+    for image, crop in zip(distinct, found, strict=True):
+        if not isinstance(crop, BadImageError):
+            crops[image] = crop
+        elif crop.status != "no_faces":
+            raise OneShotError(f"{file if isinstance(image, bytes) else image}: {crop.detail}")
     if not crops:
         raise OneShotError(f"{file}: no face was found in any of its photos")
     places = {image: place for place, image in enumerate(crops)}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from oneshot_dist.commands.people.add.additions import Request
@@ -13,11 +14,12 @@ from oneshot_dist.commands.people.add.trained_photos import Candidates, find_tra
 from oneshot_dist.commands.people.editing import classes_called, find_class
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.faces.batch_cropping import crop_photos
 from oneshot_dist.faces.finder import FaceFinder
 from oneshot_dist.faces.labelled_face import FaceChoice
-from oneshot_dist.files.images import decode_photo, encode_crop
+from oneshot_dist.files.images import encode_crop
 from oneshot_dist.files.photos import read_photo_file
-from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model, ModelManifest, rows_of_labels
 from oneshot_dist.formats.tables import read_table
@@ -116,20 +118,22 @@ def _crops(model: Model, paths: list[str], detector: str | None, choice: FaceCho
     detector_choice = DetectorChoice.choose(detector, model)
     finder = FaceFinder(detector_choice.detector, model.manifest.crop_size)
 
-    def crop(path: str) -> bytes | _Refusal:
+    def crop(photo: np.ndarray) -> bytes | _Refusal:
+        detector_choice.require_crop(photo)
         try:
-            photo = decode_photo(read_photo_file(path, Location(path).entry().size))
-            detector_choice.require_crop(photo)
-        except BadImageError as error:
-            return _Refusal(error.detail, [])
-        try:
-            return encode_crop(finder.enrolment_crop(photo, choice))
+            return finder.enrolment_jpeg(photo, choice)
         except BadImageError as error:
             advice = ". Pick one with --face NUMBER" if error.status == "ambiguous" else ""
             faces = [encode_crop(finder.crop(photo, marks)) for marks in finder.find(photo).landmarks]
             return _Refusal(error.detail + advice, faces)
 
-    return dict(zip(paths, map_threaded(crop, paths, local_cores()), strict=True))
+    crops = crop_photos(
+        paths, lambda path: read_photo_file(path, Location(path).entry().size), crop, local_cores()
+    )
+    return {
+        path: _Refusal(result.detail, []) if isinstance(result, BadImageError) else result
+        for path, result in zip(paths, crops, strict=True)
+    }
 
 
 def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFeatures) -> _Plan:
