@@ -4,7 +4,8 @@ import numpy as np
 
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.faces.align import TEMPLATE, TEMPLATE_SIZE, align, resize_crop
-from oneshot_dist.faces.detect.geometry import Faces, YuNet
+from oneshot_dist.faces.detect.cpu.detector import CpuDetector
+from oneshot_dist.faces.detect.geometry import Faces
 from oneshot_dist.faces.labelled_face import FaceChoice, labelled_face
 from oneshot_dist.faces.quality import LEAST_QUALITY, face_spectra, is_recognisable, recognisability
 from oneshot_dist.files.hub import read_model_file
@@ -19,7 +20,7 @@ def read_detector(choice: str) -> bytes | None:
     if choice == "none":
         return None
     detector = read_model_file(choice, "--detector")
-    YuNet(detector, choice)
+    CpuDetector(detector, choice)
     return detector
 
 
@@ -27,7 +28,7 @@ class FaceFinder:
     """With no detector, each image is one face that is already cropped."""
 
     def __init__(self, detector: bytes | None, crop_size: int) -> None:
-        self._detector = None if detector is None else YuNet(detector, "the detector")
+        self._detector = None if detector is None else CpuDetector(detector, "the detector")
         self._crop_size = crop_size
 
     def find(self, photo: np.ndarray) -> Faces:

@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.faces.align import TEMPLATE, align, similarity
-from oneshot_dist.faces.detect.geometry import MIN_CONFIDENCE, YuNet
+from oneshot_dist.faces.detect.cpu.detector import CpuDetector
+from oneshot_dist.faces.detect.geometry import MIN_CONFIDENCE
 from oneshot_dist.files.images import decode_photo
 from tests.support.patterns import pooling_embedder
 
 
 @pytest.fixture(scope="module")
 def detect(yunet):
-    return YuNet(yunet.read_bytes(), "yunet")
+    return CpuDetector(yunet.read_bytes(), "yunet")
 
 
 @pytest.fixture(scope="module")
@@ -77,4 +78,4 @@ def test_similarity_undoes_any_turn_zoom_and_shift(angle, zoom, across, down):
 )
 def test_a_wrong_detector_file_is_named(data, cause):
     with pytest.raises(OneShotError, match=f"given.onnx: {cause}"):
-        YuNet(data, "given.onnx")
+        CpuDetector(data, "given.onnx")

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.faces.detect.cpu.detector import CpuDetector
 from oneshot_dist.faces.detect.cpu.network import Network
-from oneshot_dist.faces.detect.geometry import STRIDES, YuNet, padded_size, read_network
+from oneshot_dist.faces.detect.geometry import STRIDES, padded_size, read_network
 from oneshot_dist.faces.onnx.loading import open_session
 
 OUTPUTS = [f"{kind}_{stride}" for stride in STRIDES for kind in ("cls", "obj", "bbox", "kps")]
@@ -71,4 +72,4 @@ def circular(graph):
 def test_a_graph_that_the_kernels_would_get_wrong_is_refused(yunet, change):
     change((model := onnx.load(yunet)).graph)
     with pytest.raises(OneShotError, match=r"given\.onnx: not a YuNet detector"):
-        YuNet(model.SerializeToString(), "given.onnx")
+        CpuDetector(model.SerializeToString(), "given.onnx")

@@ -1,4 +1,4 @@
-"""YuNet face detection, at as many scales as the photo needs."""
+"""Holds what the CPU and GPU detectors share: the sizes to search at, and how cells become faces."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -46,27 +46,6 @@ def read_network(onnx_bytes: bytes, source: str) -> Plan:
         raise OneShotError(f"{source}: not a YuNet detector (2023mar layout, fp32): {cause}") from None
 
 
-class YuNet:
-    """The detector for the CPU. It is safe to call from several threads."""
-
-    def __init__(self, onnx_bytes: bytes, source: str) -> None:
-        from oneshot_dist.faces.detect.cpu.network import Network  # importing Numba takes most of a second
-
-        self._network = Network(read_network(onnx_bytes, source))
-
-    def __call__(self, photo: np.ndarray) -> Faces:
-        """Returns the faces in an RGB photo, most confident first."""
-        level, found = photo, []
-        for height, width in level_sizes(photo.shape[0], photo.shape[1]):
-            level = _shrunk(level, height, width)
-            scale = np.array([photo.shape[1] / width, photo.shape[0] / height], np.float32)
-            for stride, grid in zip(STRIDES, self._network(level, *padded_size(height, width)), strict=True):
-                heads = grid.reshape(-1, grid.shape[2])
-                cells = np.flatnonzero(_confidences(heads) >= MIN_CONFIDENCE)
-                found.append(faces_in_cells(cells, stride, grid.shape[1], heads[cells]).scaled(scale))
-        return distinct_faces(Faces.joined(found))
-
-
 def padded_size(height: int, width: int) -> tuple[int, int]:
     """The network takes sides that are multiples of its largest stride."""
     return height + -height % STRIDES[-1], width + -width % STRIDES[-1]
@@ -82,23 +61,17 @@ def level_sizes(height: int, width: int) -> Iterator[tuple[int, int]]:
             return
 
 
-def _shrunk(photo: np.ndarray, height: int, width: int) -> np.ndarray:
-    """OpenCV averages quickly only by whole factors. Below a factor of 2, interpolation skips no pixel."""
-    while photo.shape[0] >= 2 * height and photo.shape[1] >= 2 * width:
-        photo = cv2.resize(photo, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return photo if photo.shape[:2] == (height, width) else cv2.resize(photo, (width, height))
-
-
 def faces_in_cells(cells: np.ndarray, stride: int, columns: int, heads: np.ndarray) -> Faces:
     """Decodes cells of a grid. A cell's heads are 2 logits, a box's centre and log size, and 5 points."""
     origins = np.stack(np.divmod(cells, columns)[::-1], axis=1).astype(np.float32)
     sizes = np.exp(heads[:, 4:6]) * stride
     corners = (origins + heads[:, 2:4]) * stride - sizes / 2
     landmarks = (origins[:, None] + heads[:, 6:].reshape(-1, 5, 2)) * stride
-    return Faces(np.hstack([corners, sizes]), landmarks, _confidences(heads))
+    return Faces(np.hstack([corners, sizes]), landmarks, cell_confidences(heads))
 
 
-def _confidences(heads: np.ndarray) -> np.ndarray:
+def cell_confidences(heads: np.ndarray) -> np.ndarray:
+    """Returns how sure the network is that each cell holds a face, from 0 to 1."""
     # This is the sigmoid, in a form that cannot overflow.
     is_face, is_object = ((1 + np.tanh(heads[:, logit] / 2)) / 2 for logit in (0, 1))
     return np.sqrt(is_face * is_object)
