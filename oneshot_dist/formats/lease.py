@@ -7,22 +7,31 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from pydantic import BaseModel
 
 from oneshot_dist.errors import BusyError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.records import Record
-from oneshot_dist.formats.results.snapshot import Holder
 from oneshot_dist.messages import notice
 
 LEASE_SECONDS = 30
 _BEATS_A_LEASE = 15
 _QUIET_WAIT_SECONDS = 2
+
+
+class Holder(BaseModel):
+    """The process that holds a lease. Its heartbeat is the file `leases/TOKEN` in the leased folder."""
+
+    token: str
+    machine: str
+    process: int
+    started: float
 
 
 class _ClaimRecord(Record):
@@ -46,13 +55,42 @@ class Claim:
 
 
 @contextlib.contextmanager
+def leased(
+    folder: Location, earlier: Iterable[Holder], refusal: str, oust_suspended: bool = False
+) -> Iterator[Holder]:
+    """Checks that the earlier holders have ended, and then writes this process's heartbeat during the block.
+
+    Raises BusyError with the text `refusal` if one is alive. A process on this machine counts as alive even
+    if it is suspended and its heartbeat has stopped, unless `oust_suspended` is set. Two processes can pass
+    this check together, so the caller must then commit the holder to a log, where only one of them can win.
+    """
+    for other in earlier:
+        _require_ended(folder, other, refusal, oust_suspended)
+    holder = _this_process()
+    file, stop = _heartbeat_file(folder, holder), threading.Event()
+
+    def keep_beating() -> None:
+        while not stop.wait(LEASE_SECONDS / _BEATS_A_LEASE):
+            with contextlib.suppress(Exception):  # The holder's work will meet the same fault, and report it.
+                file.write(b"%f" % time.time())
+
+    file.write(b"%f" % time.time())
+    (thread := threading.Thread(target=keep_beating, daemon=True)).start()
+    try:
+        yield holder
+    finally:
+        stop.set()
+        thread.join(LEASE_SECONDS / _BEATS_A_LEASE)
+        with contextlib.suppress(Exception):
+            file.delete()
+
+
+@contextlib.contextmanager
 def claimed(folder: Location, refusal: str) -> Iterator[Claim]:
     """Keeps other processes out for the block. `folder` is for claims alone; a dead one is taken over."""
-    log, holder, earlier = CommitLog(folder, _ClaimRecord), this_process(), _holders(folder)
-    for other in earlier.values():
-        _require_ended(folder, other, refusal)
+    log, earlier = CommitLog(folder, _ClaimRecord), _holders(folder)
     number = max(earlier, default=0) + 1
-    with beating(folder, holder):
+    with leased(folder, earlier.values(), refusal) as holder:
         try:
             log.commit(number, _ClaimRecord(holder=holder))
         except FileExistsError:
@@ -96,24 +134,10 @@ def _holders(folder: Location) -> dict[int, Holder]:
     return holders
 
 
-def _require_ended(folder: Location, holder: Holder, refusal: str) -> None:
-    """A process on this machine keeps its claim while it exists, even if it is suspended and cannot beat."""
-    is_here = holder.machine == this_process().machine
-    if is_here and _is_running(holder) and (folder / f"leases/{holder.token}").is_file():
-        raise _busy(holder, refusal)
-    require_gone(folder, holder, refusal)
-
-
-def _busy(holder: Holder, refusal: str) -> BusyError:
-    return BusyError(f"{refusal} (process {holder.process} on {holder.machine.split()[0]})")
-
-
-def this_process() -> Holder:
+def _this_process() -> Holder:
     # A process id means something only within one boot and one namespace.
-    boot, namespace = (
-        Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-        os.stat("/proc/self/ns/pid").st_ino,
-    )
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    namespace = os.stat("/proc/self/ns/pid").st_ino
     return Holder(
         token=secrets.token_hex(8),
         machine=f"{socket.gethostname()} {boot} {namespace}",
@@ -122,36 +146,23 @@ def this_process() -> Holder:
     )
 
 
-@contextlib.contextmanager
-def beating(root: Location, holder: Holder) -> Iterator[None]:
-    file, stop = root / f"leases/{holder.token}", threading.Event()
-
-    def keep_beating() -> None:
-        while not stop.wait(LEASE_SECONDS / _BEATS_A_LEASE):
-            with contextlib.suppress(Exception):  # the run itself will meet the same fault
-                file.write(b"%f" % time.time())
-
-    file.write(b"%f" % time.time())
-    (thread := threading.Thread(target=keep_beating, daemon=True)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(LEASE_SECONDS / _BEATS_A_LEASE)
-        with contextlib.suppress(Exception):
-            file.delete()
+def _heartbeat_file(folder: Location, holder: Holder) -> Location:
+    return folder / f"leases/{holder.token}"
 
 
-def require_gone(root: Location, holder: Holder, refusal: str) -> None:
-    if is_alive(root, holder):
-        raise _busy(holder, refusal)
+def _require_ended(folder: Location, holder: Holder, refusal: str, oust_suspended: bool = False) -> None:
+    file = _heartbeat_file(folder, holder)
+    if holder.machine == _this_process().machine:
+        is_alive = _is_running(holder) and (_beats_again(file) if oust_suspended else file.is_file())
+    else:
+        is_alive = _beats_again(file)
+    if is_alive:
+        raise BusyError(f"{refusal} (process {holder.process} on {holder.machine.split()[0]})")
 
 
-def is_alive(root: Location, holder: Holder) -> bool:
-    """Waits for its next heartbeat, for a lease at most."""
-    if holder.machine == this_process().machine and not _is_running(holder):
-        return False
-    file, waited_from = root / f"leases/{holder.token}", time.time()
+def _beats_again(file: Location) -> bool:
+    """Waits for the next heartbeat, for a lease at most, and returns whether one came."""
+    waited_from = time.time()
     try:
         last = file.read()
         while time.time() < min(float(last), waited_from) + LEASE_SECONDS:

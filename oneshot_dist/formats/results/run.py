@@ -9,7 +9,7 @@ import pyarrow as pa
 from oneshot_dist.errors import BusyError
 from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.commit_log import CommitLog
-from oneshot_dist.formats.lease import beating, require_gone, this_process
+from oneshot_dist.formats.lease import leased
 from oneshot_dist.formats.model.ownership import Owner, record_owner
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.changes import differences
@@ -25,13 +25,14 @@ _COMMITS_KEPT = 10
 @contextlib.contextmanager
 def running(root: Location, take_over: bool = False) -> Iterator[Run]:
     """What has not been committed when the block ends is dropped."""
-    holder = this_process()
-    if (other := Results.latest(root).manifest.holder) and not take_over:
-        require_gone(root, other, f"{root}: another run is writing these results")
-    results = Results.latest(root)  # it may have committed more meanwhile
-    if not take_over and results.manifest.holder not in (None, other):
-        raise BusyError(f"{root}: another run has just begun writing these results")
-    with beating(root, holder):
+    other = Results.latest(root).manifest.holder
+    earlier = [other] if other and not take_over else []
+    with leased(
+        root, earlier, f"{root}: another run is writing these results", oust_suspended=True
+    ) as holder:
+        results = Results.latest(root)  # The earlier holder may have committed more meanwhile.
+        if not take_over and results.manifest.holder not in (None, other):
+            raise BusyError(f"{root}: another run has just begun writing these results")
         run = Run(results)
         results.manifest.holder, results.manifest.run = holder, results.manifest.run + 1
         run.commit()

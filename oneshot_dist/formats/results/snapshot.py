@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.commit_log import CommitLog
+from oneshot_dist.formats.lease import Holder
 from oneshot_dist.formats.records import Record, StoredFile
 from oneshot_dist.formats.tables import read_table, write_table
 
@@ -92,15 +93,6 @@ class GallerySnapshot(BaseModel):
 class Changes(BaseModel):
     run: int
     file: StoredFile
-
-
-class Holder(BaseModel):
-    """The process that may write."""
-
-    token: str
-    machine: str
-    process: int
-    started: float
 
 
 class ResultsManifest(Record):
