@@ -15,7 +15,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.records import sha256
 from oneshot_dist.spec import DoctorSpec
 
-_PACKAGES = ("torch", "ray", "deepspeed", "pyarrow", "onnxruntime", "numba", "boto3")
+_PACKAGES = ("torch", "ray", "deepspeed", "pyarrow", "onnxruntime", "numba", "s3fs")
 _DECODERS = ("oneshot_dist.files.images", "av", "torchcodec.decoders")
 
 

@@ -153,12 +153,12 @@ class Sidecars:
         return None if not document.names_anyone() and document.is_only_ours() else document.to_bytes()
 
     def _mirror(self, path: str) -> Location | None:
-        """Returns where the original would lie below `out`, or None for an S3 key that holds `..`."""
+        """Returns where the original would lie below `out`, or None for an object's key that holds `..`."""
         corpus = self._results.manifest.corpus
         if corpus and Location(path).is_within(Location(corpus)):
             below = path.removeprefix(f"{corpus}/")
         else:
-            below = path.removeprefix("s3://")
+            below = path.split("://", 1)[-1]
         return None if ".." in below.split("/") else self._out / below.lstrip("/")
 
     def _find_xmp(self, media: Location, original: Location) -> tuple[Location | None, list[Location]]:

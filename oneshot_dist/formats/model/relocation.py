@@ -33,5 +33,6 @@ def moved_along(place: Location, old_anchor: Location, new_anchor: Location) -> 
 def _store_and_path(place: Location) -> tuple[str, str]:
     if place.is_local:
         return "", place.url
-    bucket, _, key = place.url.removeprefix("s3://").partition("/")
-    return f"s3://{bucket}", f"/{key}"
+    scheme, _, path = place.url.partition("://")
+    bucket, _, key = path.partition("/")
+    return f"{scheme}://{bucket}", f"/{key}"

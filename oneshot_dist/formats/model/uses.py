@@ -221,7 +221,7 @@ class Uses:
 def _possible_homes(training: ModelManifest, place: Location) -> list[Location]:
     """Where a training may have written its model. A relative `out` was stored without the working folder."""
     out = training.spec.get("out") or "."
-    if out.startswith(("/", "~", "s3://")):
+    if out.startswith(("/", "~")) or "://" in out:
         return [Location.of(out)]
     ending = [part for part in PurePosixPath(out).parts if part != ".."]
     nearby = (each for each in (place, Location(training.shards)) if each.is_local)
