@@ -1,5 +1,5 @@
-# From labelled photos to a tagged archive. If it stops, run it again: finished steps are passed over.
-# Set one step's settings by its number:  --set 3.workers=4
+# Trains and evaluates a model, and then tags an archive. If it stops, run it again: finished steps are skipped.
+# To change a setting of one step, put the step's number first:  --set 3.workers=4
 job: chain
 steps:
   - job: ingest

@@ -1,4 +1,4 @@
-# Measures a model on test photos, which are ingested like training photos.
+# Measures a model on labelled test photos. Run `oneshot ingest` on them first.
 job: evaluate
 model: model
 shards: test-shards

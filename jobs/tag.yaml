@@ -1,4 +1,4 @@
-# Tags a corpus. Run it again for new and changed files.
+# Names the faces in a corpus of photos and videos. Run it again to tag new and changed files.
 job: tag
 model: model
 corpus: s3://archive/photos

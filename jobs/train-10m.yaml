@@ -1,4 +1,5 @@
-# About 10 million people on 16 to 32 GPUs of 80 GB, as many as the cluster has. Never run on several GPUs.
+# Trains about 10 million people on 16 to 32 GPUs of 80 GB, using as many as the cluster has.
+# This job is untried, because training has never been run on several GPUs.
 job: train
 shards: s3://faces/shards
 out: s3://faces/model
@@ -11,7 +12,7 @@ phase_one:
   batch_size: 4096
   learning_rate: 0.3
   margin: cosface
-  sample_rate: 0.3    # 1 is exact; see docs/scale.md for what each costs
+  sample_rate: 0.3    # the share of classes in each step's softmax; docs/scale.md projects the cost
   bf16_momentum: true
 phase_two:
   epochs: 1

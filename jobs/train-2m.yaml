@@ -1,4 +1,5 @@
-# About 2 million people, as in WebFace42M, on 8 GPUs of 80 GB. Never run on several GPUs.
+# Trains about 2 million people, as in WebFace42M, on 8 GPUs of 80 GB.
+# This job is untried, because training has never been run on several GPUs.
 job: train
 shards: s3://faces/shards
 out: s3://faces/model
