@@ -61,7 +61,7 @@ def test_erases_and_a_rename_in_separate_processes_all_take_effect(model, tmp_pa
 
 def test_a_suspended_erase_keeps_others_out_and_a_killed_one_does_not(model, monkeypatch):
     script = (
-        "import os, signal, sys; from oneshot_dist.commands.people import erasing; "
+        "import os, signal, sys; from oneshot_dist.commands.people.erase import erasing; "
         "from oneshot_dist.files.storage import Location; "
         "erasing.scrub_versions = lambda *_: (print(flush=True), os.kill(os.getpid(), signal.SIGSTOP)); "
         "erasing.Erasure.plan(Location.of(sys.argv[1]), sys.argv[2]).carry_out()"

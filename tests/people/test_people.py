@@ -286,7 +286,7 @@ def test_the_exported_embedder_takes_insightfaces_pixels(real, assets, tmp_path)
 def test_the_api_starts_no_ray_and_listing_needs_no_torch(model, tmp_path):
     script = f"""
 import sys
-from oneshot_dist.commands.people import people
+from oneshot_dist.commands.people import editing
 assert not {{"torch", "cv2"}} & set(sys.modules)
 from oneshot_dist.api import FaceModel
 model = FaceModel({str(model)!r})
