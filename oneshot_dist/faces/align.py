@@ -1,4 +1,4 @@
-"""Five-point alignment to the template that InsightFace and SFace embedders expect."""
+"""Aligns a face by its five landmarks to the template that InsightFace and SFace embedders expect."""
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ TEMPLATE = np.array(
 
 
 def similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The 2 x 3 rotation, scale and shift that best maps points to points, by least squares."""
+    """Returns the 2 x 3 rotation, scale and shift that best maps `source` to `target`, by least squares."""
     # As complex numbers the map is z -> a z + b, which cannot mirror.
     z, w = source @ [1, 1j], target @ [1, 1j]
     centred = z - z.mean()
@@ -21,7 +21,7 @@ def similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def sampling(landmarks: np.ndarray, size: int) -> tuple[np.ndarray, int]:
-    """The map to a crop some multiple too large, and that multiple.
+    """Returns the matrix that warps a face to a crop a whole multiple too large, and that multiple.
 
     Warping samples without averaging, so a large face is warped at about its own size and then shrunk.
     """
@@ -33,11 +33,12 @@ def sampling(landmarks: np.ndarray, size: int) -> tuple[np.ndarray, int]:
 
 
 def align(photo: np.ndarray, landmarks: np.ndarray, size: int) -> np.ndarray:
+    """Returns the [size, size, 3] crop that puts these landmarks on the template."""
     matrix, multiple = sampling(landmarks, size)
     return resize_crop(cv2.warpAffine(photo, matrix, (size * multiple, size * multiple)), size)
 
 
 def resize_crop(image: np.ndarray, size: int) -> np.ndarray:
-    """For an image that is already a face crop."""
+    """Resizes an image that is already a face crop."""
     method = cv2.INTER_AREA if min(image.shape[:2]) >= size else cv2.INTER_LINEAR
     return cv2.resize(image, (size, size), interpolation=method)

@@ -1,10 +1,10 @@
-"""Boxes as left, top, width and height."""
+"""Measures and clips boxes, which are given as left, top, width and height."""
 
 import numpy as np
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[first, second]: intersection over union."""
+    """Returns the intersection over union of every pair of boxes, as a [first, second] matrix."""
     a, b = first[:, None], second[None]
     sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     shared = sides.clip(min=0).prod(-1)
@@ -12,9 +12,9 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def whole_pixels(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
-    """The part of each box that lies inside the photo."""
+    """Returns the part of each box that lies inside the photo, rounded to whole pixels."""
     starts, ends = (
-        each.clip(0, [width, height]).round().astype(int)
-        for each in (boxes[:, :2], boxes[:, :2] + boxes[:, 2:])
+        corners.clip(0, [width, height]).round().astype(int)
+        for corners in (boxes[:, :2], boxes[:, :2] + boxes[:, 2:])
     )
     return np.hstack([starts, ends - starts])

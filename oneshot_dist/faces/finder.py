@@ -1,4 +1,4 @@
-"""From a photo to its faces and their aligned crops."""
+"""Finds the faces in a photo and cuts out their aligned crops."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from oneshot_dist.faces.quality import LEAST_QUALITY, face_spectra, is_recognisa
 from oneshot_dist.files.hub import read_model_file
 from oneshot_dist.files.images import encode_crop
 
-# What results record in place of a detector: the user said that images are crops, or the model has none.
+# Results record one of these in place of a detector: the user gave crops, or the model has no detector.
 WHOLE_IMAGE = ("none", "unstated")
 
 
 def read_detector(choice: str) -> bytes | None:
-    """The file that `--detector` names, checked now so that a wrong one fails before any work."""
+    """Returns the file that `--detector` names. It is checked now, so a wrong one fails before any work."""
     if choice == "none":
         return None
     detector = read_model_file(choice, "--detector")
@@ -25,7 +25,7 @@ def read_detector(choice: str) -> bytes | None:
 
 
 class FaceFinder:
-    """With no detector, each image is one face that is already cropped."""
+    """Finds and crops faces on the CPU. With no detector, each image is one face that is already cropped."""
 
     def __init__(self, detector: bytes | None, crop_size: int) -> None:
         self._detector = None if detector is None else CpuDetector(detector, "the detector")

@@ -1,4 +1,4 @@
-"""Which face in a photo its label means."""
+"""Chooses which of the faces in a photo its label means."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Verification pairs as aligned crops, from LFW's pairs.txt or an InsightFace .bin file."""
+"""Reads verification pairs as aligned crops, from LFW's pairs.txt or an InsightFace .bin file."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,11 +22,11 @@ class Pairs(NamedTuple):
     crops: np.ndarray  # [images, size, size, 3]
     sides: np.ndarray  # [pairs, 2]: places in `crops`, or -1 for a photo with no face
     same: np.ndarray
-    folds: int  # consecutive and equal
+    folds: int  # the number of equal, consecutive groups of pairs
 
 
 def read_pairs(path: str, photos: str | None, size: int, detector: Callable[[], bytes | None]) -> Pairs:
-    """The detector is asked for only if the pairs are of whole photos."""
+    """Reads and crops a file's pairs. `detector` is called only if the pairs are of whole photos."""
     file = Location.of(path)
     if not file.is_file():
         raise OneShotError(f"{file}: no such file")
@@ -64,7 +64,7 @@ def read_pairs(path: str, photos: str | None, size: int, detector: Callable[[], 
 
 
 def parse_pairs(text: str, source: str) -> tuple[list[str], list[bool], int]:
-    """Each pair's two photos as `name/name_0001`, whether they are of one person, and the folds."""
+    """Returns each pair's photos as `name/name_0001`, whether they show one person, and the fold count."""
     lines = [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     header = [int(cell) for cell in lines.pop(0)[1]] if lines and "".join(lines[0][1]).isdecimal() else []
     names, same = [], []
@@ -83,14 +83,16 @@ def parse_pairs(text: str, source: str) -> tuple[list[str], list[bool], int]:
 
 
 def _locate(names: list[str], file: Location, photos: str | None) -> list[Location]:
+    """Returns the named photos' files, from `photos` or else from a folder at or beside the pairs file."""
     if not names:
         return []
     folders = [Location.of(photos)] if photos else [file.parent, *sorted(file.parent.children(), key=str)]
-    folder = next((each for each in folders if (each / names[0].partition("/")[0]).is_folder()), None)
+    folder = next((place for place in folders if (place / names[0].partition("/")[0]).is_folder()), None)
     if folder is None:
         raise OneShotError(f"{file}: {names[0]} is not in or below {folders[0]}; say where the photos are")
     by_stem = {
-        each.url[len(folder.url) + 1 :].rpartition(".")[0]: Location(each.url) for each in list_photos(folder)
+        photo.url[len(folder.url) + 1 :].rpartition(".")[0]: Location(photo.url)
+        for photo in list_photos(folder)
     }
     if missing := next((name for name in names if name not in by_stem), None):
         raise OneShotError(f"{file}: lists {missing}, which is not in {folder}")

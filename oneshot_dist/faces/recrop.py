@@ -15,7 +15,10 @@ from oneshot_dist.files.video import frames_at
 
 
 def recrop(faces: list[dict[str, Any]], size: int) -> list[np.ndarray]:
-    """`faces` are stored rows of one file. Raises BadImageError if it is no longer what they came from."""
+    """Returns a crop for each of `faces`, which are stored rows of one file.
+
+    Raises BadImageError if the file is no longer the one that they were found in.
+    """
     by_content = defaultdict(list)
     for number, face in enumerate(faces):
         by_content[face["content"]].append(number)
@@ -31,6 +34,7 @@ def recrop(faces: list[dict[str, Any]], size: int) -> list[np.ndarray]:
 
 
 def _pictures(faces: list[dict[str, Any]]) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the content hash and the pixels of each image or video frame that the faces are in."""
     path, members = faces[0]["path"], {face["member"] for face in faces}
     if faces[0]["moment"] is not None:
         for frame in frames_at(path, {face["moment"] for face in faces}):

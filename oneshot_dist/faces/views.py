@@ -1,4 +1,4 @@
-"""Fixed variations of a crop, which stand in for the photos that a low-shot person lacks."""
+"""Makes fixed variations of a crop, which stand in for the photos that a low-shot person lacks."""
 
 import cv2
 import numpy as np

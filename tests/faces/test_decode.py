@@ -36,7 +36,7 @@ def test_what_is_transparent_becomes_white():
         (saved(Image.fromarray(PICTURE), "PNG")[:100], "corrupt"),
         (saved(Image.new("L", (100, 100)), "PNG"), "too_large"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_gets_its_reason(data, status, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 9_999)

@@ -28,11 +28,11 @@ def portraits(assets):
 
 
 def test_detections_and_crops_are_opencvs(detect, portraits, yunet, assets):
-    theirs = cv2.FaceDetectorYN.create(str(yunet), "", (250, 250), MIN_CONFIDENCE)
+    opencv = cv2.FaceDetectorYN.create(str(yunet), "", (250, 250), MIN_CONFIDENCE)
     aligner = cv2.FaceRecognizerSF.create(str(assets / "models/sface.onnx"), "")
     assert len(portraits) > 10
     for photo in portraits:
-        expected, faces = theirs.detect(photo[..., ::-1].copy())[1], detect(photo)
+        expected, faces = opencv.detect(photo[..., ::-1].copy())[1], detect(photo)
         found = np.hstack([faces.boxes, faces.landmarks.reshape(-1, 10), faces.confidences[:, None]])
         np.testing.assert_allclose(found, expected, atol=0.01)
         crop = align(photo, faces.landmarks[0], 112)

@@ -32,7 +32,7 @@ def assert_shown(path):
 
 def test_samples_are_even_and_cover_the_clip(tmp_path):
     frames = sampled_frames(str(clip(tmp_path / "a.mp4", seconds=1.3)), 2)
-    assert [(each.moment, each.until) for each in frames] == [(0, 0.5), (0.5, 1), (1, 1.3)]
+    assert [(frame.moment, frame.until) for frame in frames] == [(0, 0.5), (0.5, 1), (1, 1.3)]
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -57,8 +57,8 @@ def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
 def test_a_face_is_cut_again_where_pixels_decode_differently_but_not_from_another_clip(tmp_path, monkeypatch):
     path = str(clip(tmp_path / "a.mp4"))
     face = {"path": path, "member": None, "detector": "none", "landmarks": [0] * 10}
-    faces = [face | {"moment": each.moment, "content": each.content} for each in sampled_frames(path, 2)]
-    assert len({each["content"] for each in faces}) == 2
+    faces = [face | {"moment": frame.moment, "content": frame.content} for frame in sampled_frames(path, 2)]
+    assert len({face["content"] for face in faces}) == 2
     upright = video._upright
     monkeypatch.setattr(video, "_upright", lambda *given: upright(*given) ^ 1)  # as on another kind of CPU
     assert len(recrop(faces, 16)) == 2

@@ -32,10 +32,10 @@ def both(yunet):
 @given(height=st.integers(1, 200), width=st.integers(1, 700))
 @example(height=64, width=512)
 def test_every_cell_is_onnx_runtimes_at_any_size(both, height, width):
-    ours, theirs = both
+    ours, onnx_runtime = both
     photo = np.random.default_rng(height).integers(256, size=(height, width, 3), dtype=np.uint8)
     padded = np.pad(photo[..., ::-1], ((0, -height % 32), (0, -width % 32), (0, 0)))
-    expected = theirs.run(OUTPUTS, {"input": padded.transpose(2, 0, 1)[None].astype(np.float32)})
+    expected = onnx_runtime.run(OUTPUTS, {"input": padded.transpose(2, 0, 1)[None].astype(np.float32)})
     for at, grid in enumerate(ours(photo, *padded_size(height, width))):
         cells = grid.reshape(-1, 16).astype(float)
         cells[:, :2] = 1 / (1 + np.exp(-cells[:, :2]))
@@ -52,12 +52,12 @@ def test_the_same_holds_with_the_narrower_tiles_of_other_cpus(yunet, tmp_path):
 
 
 def narrower(graph):
-    weights = next(each for each in graph.initializer if list(each.dims) == [64, 32, 1, 1])
+    weights = next(tensor for tensor in graph.initializer if list(tensor.dims) == [64, 32, 1, 1])
     weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights)[:, :16], weights.name))
 
 
 def dilated(graph):
-    next(each for each in graph.node[3].attribute if each.name == "dilations").ints[:] = [2, 2]
+    next(attribute for attribute in graph.node[3].attribute if attribute.name == "dilations").ints[:] = [2, 2]
 
 
 def other_activation(graph):

@@ -145,10 +145,10 @@ def test_a_set_sorted_by_person_is_shuffled_and_a_stopped_ingest_resumes(tmp_pat
     assert {int(name) // 5 for name, _ in contents(out)[:30]} == {0, 1, 2, 3}
 
 
-def test_a_long_piece_is_spilled_in_bounded_lots(monkeypatch):
+def test_a_long_piece_is_spilled_in_bounded_batches(monkeypatch):
     monkeypatch.setattr(shuffle, "PIECE_BYTES", 5000)
-    lots = list(shuffle._lots(iter([shuffle.Sample("", 0, bytes(1000))] * 100)))
-    assert sum(map(len, lots)) == 100 and max(map(len, lots)) <= 10
+    batches = list(shuffle._bounded_batches(iter([shuffle.Sample("", 0, bytes(1000))] * 100)))
+    assert sum(map(len, batches)) == 100 and max(map(len, batches)) <= 10
 
 
 WHOLE = tar([("0.jpg", bytes(700)), ("0.cls", b"4"), ("1.jpg", bytes(700)), ("1.cls", b"5")])
@@ -165,7 +165,7 @@ WHOLE = tar([("0.jpg", bytes(700)), ("0.cls", b"4"), ("1.jpg", bytes(700)), ("1.
         ("a.tar", tar([("0.jpg", b"x"), ("1.jpg", b"x")]), "0: a sample needs an image and a .cls"),
         ("a.tar", tar([("0.jpg", b"x"), ("0.cls", b"-7")]), "label b'-7' is out of range"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_tar_is_named(name, data, cause, tmp_path):
     (tmp_path / name).write_bytes(data)

@@ -36,7 +36,9 @@ def decoded(file):
 
 def found_in(folders, traces):
     files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
-    return {file for file in files for content in [decoded(file)] if any(each in content for each in traces)}
+    return {
+        file for file in files for content in [decoded(file)] if any(trace in content for trace in traces)
+    }
 
 
 def traces_of(root, ids):
@@ -48,8 +50,8 @@ def traces_of(root, ids):
                 arrays = chunk.read(version.root)
                 photos = arrays.photo_vectors[arrays.photo_counts[:at].sum() :][: arrays.photo_counts[at]]
                 traces |= {
-                    each.tobytes()
-                    for each in (arrays.weights[at], arrays.centres[at], *arrays.tuple_vectors[at], *photos)
+                    vector.tobytes()
+                    for vector in (arrays.weights[at], arrays.centres[at], *arrays.tuple_vectors[at], *photos)
                 }
         traces |= set(version.reference_crops(set(ids)).values())
     shards = Shards.open(version.training_shards().location)
@@ -232,7 +234,7 @@ def test_a_namesake_is_spared(model, tmp_path):
         "person_id"
     ]
     assert FaceModel(model).erase(namesake)["photos_in_shards"] == {str(tmp_path / "shards"): 0}
-    assert [FaceModel(model).identify(pattern(each, 77))[0].person for each in (PERSON, 200)] == [
+    assert [FaceModel(model).identify(pattern(number, 77))[0].person for number in (PERSON, 200)] == [
         NAMES[0],
         None,
     ]

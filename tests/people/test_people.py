@@ -62,11 +62,11 @@ def test_adding_someone_gives_the_rows_that_training_does(model, gallery, tmp_pa
         "Twin",
         "--different-person",
     )
-    assert [each["like"] for each in twin["look_alikes"]] == [
+    assert [alike["like"] for alike in twin["look_alikes"]] == [
         oneshot("people", "list", model, name_of(BASE + 1))["people"][0]["person_id"]
     ]
     expected, found = (
-        each.manifest.chunks[-1].read(each.root) for each in (trained, Model.open(trained.root))
+        version.manifest.chunks[-1].read(version.root) for version in (trained, Model.open(trained.root))
     )
     np.testing.assert_allclose(found.tuple_vectors[0].astype(int), expected.tuple_vectors[row], atol=1)
     np.testing.assert_allclose(found.centres[0], expected.centres[row], atol=1e-3)
@@ -80,7 +80,7 @@ def test_known_people_gain_photos_and_namesakes_stay_apart(model, tmp_path):
         "people",
         "add",
         model,
-        *(photo(tmp_path, BASE + 1, each) for each in range(5, 9)),
+        *(photo(tmp_path, BASE + 1, number) for number in range(5, 9)),
         "--name",
         before.person,
     )
@@ -203,11 +203,11 @@ def test_changes_made_at_once_are_all_kept(model, anywhere, tmp_path):
     upload(model, anywhere)
     with ThreadPoolExecutor(4) as pool:
         changes = [
-            pool.submit(FaceModel(anywhere.url).add, photo(tmp_path, each), name=str(each))
-            for each in (200, 201, 202)
+            pool.submit(FaceModel(anywhere.url).add, photo(tmp_path, number), name=str(number))
+            for number in (200, 201, 202)
         ]
         changes.append(pool.submit(FaceModel(anywhere.url).rename, name_of(3), "Renamed"))
-    assert sorted(each.result()["version"] for each in changes) == [2, 3, 4, 5]
+    assert sorted(change.result()["version"] for change in changes) == [2, 3, 4, 5]
     assert names(anywhere.url, 200, 201, 202, 3) == ["200", "201", "202", "Renamed"]
 
 
@@ -241,7 +241,7 @@ def test_what_was_done_by_hand_is_carried_into_the_next_training(model, gallery,
             *sets(seed=seed, embedder="pixels", phase_two__imprint=True),
         )
         assert sorted(FaceModel(model).people(), key=str) == before and trained["people"] == 31
-    assert [FaceModel(model).identify(pattern(each, 77))[0].candidate for each in (200, 5, 6, 7, 8)] == [
+    assert [FaceModel(model).identify(pattern(number, 77))[0].candidate for number in (200, 5, 6, 7, 8)] == [
         "By hand",
         name_of(5),
         name_of(7),
@@ -256,7 +256,7 @@ def test_versions_can_be_compared_and_gone_back_to(model, tmp_path):
         photo(tmp_path / "corpus", person, 50)
     oneshot("people", "add", model, photo(tmp_path, 200), "--name", "New")
     changes = oneshot("model", "diff", model, tmp_path / "corpus")["changes"]
-    assert [(each["path"][-10:], each["before"], each["after"]) for each in changes] == [
+    assert [(change["path"][-10:], change["before"], change["after"]) for change in changes] == [
         ("200-50.png", None, "New")
     ]
     assert oneshot("model", "rollback", model) == {"version": 3, "restored": 1}
@@ -265,7 +265,7 @@ def test_versions_can_be_compared_and_gone_back_to(model, tmp_path):
         and FaceModel(model, 2).identify(pattern(200, 77))[0].person
     )
     listed = oneshot("model", "list", model)["versions"]
-    assert [(each["people"], each["change"].split()[0]) for each in listed] == [
+    assert [(version["people"], version["change"].split()[0]) for version in listed] == [
         (31, "train"),
         (32, "add"),
         (31, "rollback"),

@@ -33,7 +33,9 @@ def test_decisions_go_through_a_browser_and_outlive_new_models(model, gallery, b
     browser.get((tmp_path / "page.html").as_uri())
     cards = {card.get_attribute("data-path")[-8]: card for card in browser.find_elements("tag name", "form")}
     assert AWKWARD in cards["a"].text and not browser.find_elements("css selector", "b, i")
-    assert browser.execute_script("return [...document.images].filter(each => each.naturalWidth).length") == 8
+    assert (
+        browser.execute_script("return [...document.images].filter(image => image.naturalWidth).length") == 8
+    )
     cards["a"].find_element("css selector", "[value=confirmed]").click()
     cards["b"].find_element("css selector", "[value=rejected]").click()
     cards["c"].find_element("name", "other").send_keys("person 09\n")

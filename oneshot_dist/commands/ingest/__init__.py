@@ -1,1 +1,1 @@
-"""Labelled photos to aligned WebDataset shards."""
+"""`oneshot ingest`: turns labelled photos into WebDataset shards of aligned crops."""

@@ -1,4 +1,4 @@
-"""The worker of ingest: one shard's photos in, that shard out."""
+"""The worker that crops one shard's photos and writes that shard."""
 
 from functools import partial
 
@@ -25,7 +25,7 @@ class Cropper:
         self._crop = partial(FaceFinder(detector, spec.size).enrolment_jpeg, choice=spec.face)
 
     def __call__(self, work: pa.Table) -> pa.Table:
-        """Each row of `work` is a shard's number and its photos."""
+        """Writes a shard for each row of `work`, which holds the shard's number and its photos."""
         for shard in work.to_pylist():
             writer, photos = ShardWriter(), shard["photos"]
             crops = crop_photos(

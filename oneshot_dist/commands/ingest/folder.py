@@ -1,4 +1,4 @@
-"""The SHARDS folder while ingest works in it. Each task leaves a record, so a rerun does only the rest."""
+"""Manages the SHARDS folder during an ingest. Each task leaves a record, so a rerun does only the rest."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ _PLAN = "plan.json"
 
 
 class Plan(Record):
-    """Written first: what this folder's shards are being made from."""
+    """Records what the folder's shards are being made from. It is the first file to be written."""
 
     FORMAT = "oneshot-ingest-plan"
 
@@ -31,12 +31,15 @@ class Plan(Record):
 
 
 class Written(Record):
+    """Records the shards that one finished task wrote."""
+
     FORMAT = "oneshot-ingest-task"
 
     shards: list[Shard]
 
 
 def task_record(root: Location, folder: str, number: int) -> Location:
+    """Returns the place of the file that marks a task as finished."""
     return root / f"{folder}/{number:06d}.json"
 
 
@@ -44,12 +47,12 @@ class IngestFolder:
     def __init__(self, root: Location, fingerprint: str, needs_ray: bool) -> None:
         """Claims the folder, or checks that it was claimed for the same work."""
         self.root, self._needs_ray, plan = root, needs_ray, root / _PLAN
-        is_in_use = root.is_file() or any(not each.name.startswith(".") for each in root.children())
+        is_in_use = root.is_file() or any(not child.name.startswith(".") for child in root.children())
         if not plan.is_file():
             if is_in_use:
                 raise OneShotError(f"{root}: already holds other files; give --out a new or empty folder")
         elif Plan.load(plan).fingerprint is None:
-            self._abandon()  # again, since the last run's workers may have written on for a moment
+            self._abandon()  # The last run's workers may have kept writing after it was abandoned.
             plan.delete()
         if not plan.is_file():
             with contextlib.suppress(FileExistsError):
@@ -62,15 +65,17 @@ class IngestFolder:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
+        """Frees the folder if the source is bad, and ignores errors if another run has finished the work."""
         try:
             yield
         except BadSourceError:
-            self._abandon()  # a mended source has another fingerprint, so nothing read could be used again
+            self._abandon()  # A corrected source has another fingerprint, so none of this can be reused.
             raise
         except OutageError:
             raise
         except OneShotError, OSError:
-            if not (self.root / MANIFEST).is_file():  # or the same command finished first, and tidied up
+            # If there is a manifest, another run of this command finished first and removed the spills.
+            if not (self.root / MANIFEST).is_file():
                 raise
 
     def run_tasks[R: Record](
@@ -84,12 +89,13 @@ class IngestFolder:
         with Bars() as bars:
             finished = len(tasks) - len(pending)
             bars.show(title, finished, len(tasks))
-            for some in self._map(Stage(worker, arguments), pending):
-                finished += len(some)
+            for finished_tasks in self._map(Stage(worker, arguments), pending):
+                finished += len(finished_tasks)
                 bars.show(title, finished, len(tasks))
         return map_threaded(kind.load, records)
 
     def write_shards(self, worker: str, arguments: tuple[Any, ...], tasks: pa.Table) -> list[Shard]:
+        """Runs the tasks that write shards, and returns all their shards in order."""
         written = self.run_tasks("Writing shards", worker, arguments, tasks, "index", Written)
         return [shard for task in written for shard in task.shards]
 

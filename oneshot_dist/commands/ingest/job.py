@@ -1,4 +1,4 @@
-"""`oneshot ingest`: labelled photos, or a packed set of crops, to shards."""
+"""Runs `oneshot ingest`, which makes shards from labelled photos or from a packed set of crops."""
 
 from typing import Any
 
@@ -22,11 +22,12 @@ from oneshot_dist.formats.tables import write_table
 from oneshot_dist.messages import notice
 from oneshot_dist.spec import IngestSpec
 
-# Starting Ray would take longer than these do.
+# A source this small is ingested in this process, since starting Ray would take longer than the work.
 _FEW_PHOTOS, _FEW_BYTES = 2000, 16 << 20
 
 
 def run(spec: IngestSpec) -> dict[str, Any]:
+    """Makes the shards, or resumes making them, and returns the command's summary."""
     source, root = Location.of(spec.source), Location.of(spec.out)
     packed = find_packed(source)
     if root == source or (root.is_within(source) and not packed):
@@ -38,13 +39,14 @@ def run(spec: IngestSpec) -> dict[str, Any]:
     is_small = (
         len(listing.photos) <= _FEW_PHOTOS if listing else sum(file.size for file in packed) <= _FEW_BYTES
     )
-    place, stats = IngestFolder(root, inputs, needs_ray=not (is_small and is_embedded())), None
+    folder = IngestFolder(root, inputs, needs_ray=not (is_small and is_embedded()))
+    stats = None
     if not (root / MANIFEST).is_file():
-        with place.working():
+        with folder.working():
             names, shards = (
-                shard_photos(listing, place, spec, detector)
+                shard_photos(listing, folder, spec, detector)
                 if listing
-                else shard_packed(packed, place, spec.size)
+                else shard_packed(packed, folder, spec.size)
             )
             stats = count_shards(root, shards, names)
             if not any(shard.images for shard in shards):
@@ -61,6 +63,7 @@ def run(spec: IngestSpec) -> dict[str, Any]:
 def finish_shards(
     root: Location, inputs: str, size: int, detector: bytes | None, shards: list[Shard], stats: ShardStats
 ) -> None:
+    """Writes the list of what was skipped, and then the manifest, which marks the shards as complete."""
     write_csv(root / "skipped.csv", SKIPPED.names, [stats.skipped_photos, stats.skipped_people])
     manifest = ShardsManifest(
         fingerprint=inputs,
@@ -94,7 +97,7 @@ def _summary(shards: Shards, stats: ShardStats) -> dict[str, Any]:
         "people": int(stats.people["photos"].to_numpy().astype(bool).sum()),
         "strangers": manifest.images - int(stats.people["photos"].to_numpy().sum()),
         "skipped": manifest.skipped,
-        "skipped_reasons": {each["values"]: each["counts"] for each in reasons},
+        "skipped_reasons": {reason["values"]: reason["counts"] for reason in reasons},
         "skipped_people": len(stats.skipped_people),
         "out": shards.root.url,
     }

@@ -12,7 +12,7 @@ _SHARDS_WANTED = 64  # so that a small set still keeps many cores busy
 
 
 def shard_photos(
-    listing: Listing, place: IngestFolder, spec: IngestSpec, detector: bytes | None
+    listing: Listing, folder: IngestFolder, spec: IngestSpec, detector: bytes | None
 ) -> tuple[pa.Array, list[Shard]]:
     """Returns the people's names, in the order of their labels, and the shards."""
     labels = {name: label for label, name in enumerate(listing.names)} | {"": STRANGER}
@@ -20,19 +20,19 @@ def shard_photos(
         {"key": key, "label": labels[name], "path": entry.url, "size": entry.size}
         for key, (entry, name) in enumerate(listing.photos)
     ]
-    tasks = _deal_into_shards(pa.Table.from_pylist(rows))
-    shards = place.write_shards(
-        "oneshot_dist.commands.ingest.cropper:Cropper", (place.root, spec, detector), tasks
+    tasks = _split_into_shards(pa.Table.from_pylist(rows))
+    shards = folder.write_shards(
+        "oneshot_dist.commands.ingest.cropper:Cropper", (folder.root, spec, detector), tasks
     )
     return pa.array(listing.names, pa.string()), shards
 
 
-def _deal_into_shards(photos: pa.Table) -> pa.Table:
-    """Shuffled across people, so that any run of samples makes a fair batch."""
+def _split_into_shards(photos: pa.Table) -> pa.Table:
+    """Returns a row for each shard. Photos are shuffled, so that any run of samples makes a fair batch."""
     size = int(np.clip(len(photos) // _SHARDS_WANTED, SHARD_PHOTOS[0], SHARD_PHOTOS[-1]))
-    # RandomState's streams never change, so a run resumed under a newer NumPy deals alike.
+    # RandomState's streams never change, so a run resumed under a newer NumPy makes the same shards.
     shuffled = photos.take(np.random.RandomState(0).permutation(len(photos))).to_struct_array()
     shards = [shuffled[start : start + size].combine_chunks() for start in range(0, len(photos), size)]
     return pa.table(
-        {"photos": pa.chunked_array([pa.ListArray.from_arrays([0, len(each)], each) for each in shards])}
+        {"photos": pa.chunked_array([pa.ListArray.from_arrays([0, len(shard)], shard) for shard in shards])}
     )

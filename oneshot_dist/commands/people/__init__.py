@@ -1,1 +1,1 @@
-"""Keeping a model alive between trainings: its people, its versions, and review."""
+"""The commands that maintain a model between trainings: its people, its versions, and review."""

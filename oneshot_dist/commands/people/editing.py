@@ -1,4 +1,4 @@
-"""Finding, listing, renaming and merging a model's people."""
+"""Finds, lists, renames and merges a model's people."""
 
 import re
 import secrets
@@ -28,7 +28,7 @@ def list_people(root: Location, containing: str | None = None) -> pa.Table:
 
 
 def classes_called(model: Model, who: str) -> list[int]:
-    """The living classes with this id, or else this name."""
+    """Returns the rows of the active classes that have this id or, failing that, this name."""
     for column, wanted in (("person_id", model.manifest.merged.get(who, who)), ("name", clean_name(who))):
         matches = (
             pc.equal(model.people([column])[column], wanted).fill_null(False).to_numpy() & model.is_active
@@ -39,6 +39,7 @@ def classes_called(model: Model, who: str) -> list[int]:
 
 
 def find_class(model: Model, who: str) -> int:
+    """Returns the row of the one active class with this id or name. It is an error if there is not one."""
     if len(found := classes_called(model, who)) == 1:
         return found[0]
     if not found:
@@ -50,7 +51,7 @@ def find_class(model: Model, who: str) -> int:
 
 
 def checked_details(name: str | None, wikidata: str | None, source: str | None) -> dict[str, str]:
-    """Those that are given."""
+    """Validates and normalises a person's details, and returns the ones that were given."""
     if name is not None and not clean_name(name):
         raise OneShotError("a person's name cannot be empty")
     item = re.fullmatch(
@@ -63,6 +64,7 @@ def checked_details(name: str | None, wikidata: str | None, source: str | None) 
 
 
 def rename(root: Location, who: str, name: str, wikidata: str | None = None) -> dict[str, Any]:
+    """Changes a person's name, and their Wikidata id if one is given, in a new version of the model."""
     details = checked_details(name, wikidata, None)
     person_id, has_namesake = "", False
 
@@ -83,41 +85,41 @@ def rename(root: Location, who: str, name: str, wikidata: str | None = None) -> 
     model = Model.revise(root, renamed)
     if has_namesake:
         notice(f"warning: someone else is called {name!r} too; if they are one person, use `people merge`")
-    return {"version": model.version, "person_id": person_id, "results_updated": _pass_on(model)}
+    return {"version": model.version, "person_id": person_id, "results_updated": _update_results(model)}
 
 
 def merge(root: Location, who: str, into: str) -> dict[str, Any]:
-    """`into` keeps their id and name."""
+    """Joins two people into one, who has the id and the name of `into`."""
     from oneshot_dist.recognize.enrolment.revision import Enrolment, enrol
 
     person_id = ""
 
     def merged(model: Model) -> ModelManifest:
         nonlocal person_id
-        rows = [find_class(model, each) for each in (into, who)]
-        kept, gone = map(model.person, rows)
+        rows = [find_class(model, person) for person in (into, who)]
+        kept, other = map(model.person, rows)
         person_id = kept["person_id"]
         if rows[0] == rows[1]:
             return model.manifest
-        if kept["wikidata"] and gone["wikidata"] not in (None, kept["wikidata"]):
-            raise OneShotError(f"{who} is {gone['wikidata']} on Wikidata, and {into} is {kept['wikidata']}")
+        if kept["wikidata"] and other["wikidata"] not in (None, kept["wikidata"]):
+            raise OneShotError(f"{who} is {other['wikidata']} on Wikidata, and {into} is {kept['wikidata']}")
         person = (
-            gone
+            other
             | {key: value for key, value in kept.items() if value}
-            | {"labels": kept["labels"] + gone["labels"]}
+            | {"labels": kept["labels"] + other["labels"]}
         )
-        aliases = model.manifest.merged | {gone["person_id"]: gone["person_id"]}
+        aliases = model.manifest.merged | {other["person_id"]: other["person_id"]}
         aliases = {
-            old: kept["person_id"] if new == gone["person_id"] else new for old, new in aliases.items()
+            old: kept["person_id"] if new == other["person_id"] else new for old, new in aliases.items()
         }
-        change = f"merge {gone['person_id']} into {kept['person_id']}"
+        change = f"merge {other['person_id']} into {kept['person_id']}"
         return enrol(model.draft(change, merged=aliases), [Enrolment(person, rows, [])], change).manifest
 
     model = Model.revise(root, merged)
-    return {"version": model.version, "person_id": person_id, "results_updated": _pass_on(model)}
+    return {"version": model.version, "person_id": person_id, "results_updated": _update_results(model)}
 
 
-def _pass_on(model: Model) -> int:
+def _update_results(model: Model) -> int:
     """Gives the new names to results that follow this training, so that they need no run of `tag`."""
     updated = 0
     for place in Uses(model, "results").places():

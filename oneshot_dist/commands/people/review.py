@@ -1,4 +1,4 @@
-"""Doubtful faces out to a person as a page, and their decisions back in."""
+"""Writes doubtful faces to a page for someone to review, and imports the decisions that they make."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -23,7 +23,7 @@ from oneshot_dist.formats.results.tags import read_tags
 from oneshot_dist.messages import notice
 
 _PICTURE_SIZE = 112
-_WORDS = {
+_DECISION_WORDS = {
     **dict.fromkeys(("confirmed", "confirm", "yes", "y"), "confirmed"),
     **dict.fromkeys(("rejected", "reject", "no", "n"), "rejected"),
     "undo": "undo",
@@ -31,7 +31,7 @@ _WORDS = {
 
 
 def write_page(model: Model, results: Results, out: Location, limit: int, named_too: bool) -> dict[str, Any]:
-    """Ids are hashes, so the faces with the lowest are a fair sample."""
+    """Writes a page of up to `limit` faces. It takes the lowest ids, a fair sample since ids are hashes."""
     model.require_own_results(results)
     wanted, waiting = pc.field("decision").isin(["review", *["named"] * named_too]), 0
     chosen: list[pa.Table] = []
@@ -39,9 +39,8 @@ def write_page(model: Model, results: Results, out: Location, limit: int, named_
         waiting += len(doubtful := tags.filter(wanted))
         chosen = [pa.concat_tables([*chosen, doubtful]).sort_by("face_id")[:limit]]
     by_file = groupby(chosen[0].sort_by("path").to_pylist(), lambda face: face["path"])
-    faces = [
-        face for some in map_threaded(_with_pictures, [list(own) for _, own in by_file], 8) for face in some
-    ]
+    pictured = map_threaded(_with_pictures, [list(file_faces) for _, file_faces in by_file], 8)
+    faces = [face for file_faces in pictured for face in file_faces]
     ids = [model.manifest.merged.get(face["candidate_id"], face["candidate_id"]) for face in faces]
     references = model.reference_crops(set(ids))
     for face, person_id in zip(faces, ids, strict=True):
@@ -63,9 +62,12 @@ def _with_pictures(faces: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def import_decisions(model: Model, root: Location, file: Location) -> dict[str, Any]:
-    """All or none. A later word on the same face and person replaces an earlier one."""
+    """Stores all of the file's decisions in the results, or none of them if any is invalid.
+
+    A later decision about the same face and person replaces an earlier one.
+    """
     model.require_own_results(Results.open(root))
-    words, erased = _read_decisions(model, file)
+    imported, erased = _read_decisions(model, file)
     model.record_use("results", root)
     with running(root) as run:
         *_, naming = run.results.manifest.namings.values()
@@ -75,25 +77,25 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
             run.admit(model)
         else:
             run.adopt(model)
-        results, paths = run.results, _paths_of(run.results, [each["face_id"] for each in words])
-        if words and not paths:
+        results, paths = run.results, _paths_of(run.results, [row["face_id"] for row in imported])
+        if imported and not paths:
             raise OneShotError(f"{file}: none of its faces is in {root}")
-        standing: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        by_face: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for earlier in results.decisions().to_pylist():
-            standing[earlier["face_id"]].append(earlier)
-        for word in (word for word in words if word["face_id"] in paths):
-            face = word["face_id"]
-            standing[face] = [earlier for earlier in standing[face] if not _replaces(word, earlier, merged)]
-            standing[face] += [] if word["decision"] == "undo" else [{"path": paths.get(face)} | word]
-        decisions = pa.Table.from_pylist([each for own in standing.values() for each in own], DECISIONS)
+            by_face[earlier["face_id"]].append(earlier)
+        for new in (row for row in imported if row["face_id"] in paths):
+            face = new["face_id"]
+            by_face[face] = [earlier for earlier in by_face[face] if not _replaces(new, earlier, merged)]
+            by_face[face] += [] if new["decision"] == "undo" else [{"path": paths.get(face)} | new]
+        decisions = pa.Table.from_pylist([row for rows in by_face.values() for row in rows], DECISIONS)
         results.manifest.decisions = results.write("decisions", decisions)
         run.rename_all()
-    taken = [each["decision"] for each in words if each["face_id"] in paths]
+    taken = [row["decision"] for row in imported if row["face_id"] in paths]
     return {
         "confirmed": taken.count("confirmed"),
         "rejected": taken.count("rejected"),
         "undone": taken.count("undo"),
-        "faces_no_longer_there": len(words) - len(taken),
+        "faces_no_longer_there": len(imported) - len(taken),
         "of_erased_people": erased,
         "run": results.manifest.run,
     }
@@ -108,25 +110,29 @@ def _paths_of(results: Results, faces: list[str]) -> dict[str, str]:
 
 
 def _replaces(new: dict[str, Any], old: dict[str, Any], merged: dict[str, str]) -> bool:
-    """The old decision may be about someone who has since been merged into the person of the new one."""
+    """Tells whether a new decision about a face cancels an old one.
+
+    The old one may be about someone who has since been merged into the person of the new one.
+    """
     both_confirm = new["decision"] == old["decision"] == "confirmed"
     same_person = new["person_id"] == merged.get(old["person_id"], old["person_id"])
     return new["decision"] == "undo" or both_confirm or same_person
 
 
 def _read_decisions(model: Model, file: Location) -> tuple[list[dict[str, Any]], int]:
+    """Returns the file's decisions, and the number that were left out for being about erased people."""
     if not file.is_file():
         raise OneShotError(f"{file}: no such file")
-    words, erased, tombstones = [], 0, Tombstones.read(model.root)
+    imported, erased, tombstones = [], 0, Tombstones.read(model.root)
     for line, (face_id, word, person_id, name) in read_csv(
         file, ["face_id", "decision"], ["person_id", "person"]
     ):
         if not word:
             continue
         try:
-            if not (decision := _WORDS.get(word.lower())):
+            if not (decision := _DECISION_WORDS.get(word.lower())):
                 raise OneShotError(f"the decision is {word!r}; expected confirmed, rejected or undo")
-            # Less the guard on a formula.
+            # This drops the apostrophe that stops a spreadsheet from reading a name as a formula.
             name = clean_name(name[1:] if name[:2] in ("'=", "'+", "'-", "'@") else name)
             was_erased = person_id in tombstones.ids or (
                 tombstones.of_names([name])[0] and not classes_called(model, name)
@@ -137,7 +143,7 @@ def _read_decisions(model: Model, file: Location) -> tuple[list[dict[str, Any]],
             person = {} if decision == "undo" else model.person(_meant_class(model, person_id, name))
         except OneShotError as error:
             raise OneShotError(f"{file}, line {line}: {error}") from None
-        words.append(
+        imported.append(
             {
                 "face_id": face_id,
                 "decision": decision,
@@ -145,12 +151,15 @@ def _read_decisions(model: Model, file: Location) -> tuple[list[dict[str, Any]],
                 "name": person.get("name"),
             }
         )
-    return words, erased
+    return imported, erased
 
 
 def _meant_class(model: Model, person_id: str, name: str) -> int:
-    """A name that was typed over the page's own wins; one that nobody has now may be from before a rename."""
-    by_id, by_name = (classes_called(model, each) if each else [] for each in (person_id, name))
+    """Returns the class that a row of decisions means.
+
+    A name that the reviewer typed overrides the page's id, unless it is that person's name before a rename.
+    """
+    by_id, by_name = (classes_called(model, who) if who else [] for who in (person_id, name))
     if by_id and by_name and by_id[0] not in by_name:
         return find_class(model, name)
     if by_id and name and not by_name and not _was_called(model, person_id, name):
@@ -160,4 +169,4 @@ def _meant_class(model: Model, person_id: str, name: str) -> int:
 
 def _was_called(model: Model, person_id: str, name: str) -> bool:
     older = (Model.open(model.root, version) for version in range(model.version - 1, 0, -1))
-    return any(each.person(row)["name"] == name for each in older for row in each.rows_of([person_id]))
+    return any(old.person(row)["name"] == name for old in older for row in old.rows_of([person_id]))

@@ -1,4 +1,4 @@
-"""A model's versions: listing them, and going back to one."""
+"""Lists a model's versions, and rolls back to one."""
 
 from datetime import UTC, datetime
 from typing import Any

@@ -27,15 +27,16 @@ class Faces(NamedTuple):
         return Faces(self.boxes[rows], self.landmarks[rows], self.confidences[rows])
 
     def scaled(self, scale: np.ndarray) -> Faces:
-        """`scale` is the factors across and down: one pair for all the faces, or a pair for each."""
+        """Scales by factors across and down. `scale` is one pair for all the faces, or a pair for each."""
         return Faces(self.boxes * np.tile(scale, 2), self.landmarks * scale[..., None, :], self.confidences)
 
     @classmethod
-    def joined(cls, some: list[Faces]) -> Faces:
-        return cls(*(np.concatenate(column) for column in zip(*some, strict=True)))
+    def joined(cls, parts: list[Faces]) -> Faces:
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
 def read_network(onnx_bytes: bytes, source: str) -> Plan:
+    """Returns the steps of the network in a YuNet file, and refuses any other file."""
     from oneshot_dist.faces.detect.graph import read_plan
     from oneshot_dist.faces.onnx.loading import parse_onnx  # importing onnx takes most of a second
 
@@ -47,12 +48,12 @@ def read_network(onnx_bytes: bytes, source: str) -> Plan:
 
 
 def padded_size(height: int, width: int) -> tuple[int, int]:
-    """The network takes sides that are multiples of its largest stride."""
+    """Rounds the sides up to multiples of the largest stride, as the network requires."""
     return height + -height % STRIDES[-1], width + -width % STRIDES[-1]
 
 
 def level_sizes(height: int, width: int) -> Iterator[tuple[int, int]]:
-    """The sizes at which a photo is searched."""
+    """Yields the heights and widths at which a photo is searched, largest first."""
     scale = min(1, MAX_SIDE / max(height, width))
     while True:
         height, width, scale = max(1, round(height * scale)), max(1, round(width * scale)), 1 / _SCALE_STEP

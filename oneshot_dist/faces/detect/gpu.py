@@ -1,4 +1,4 @@
-"""YuNet on a GPU, for many photos at once."""
+"""Finds faces with YuNet on a GPU, in many photos at once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -35,6 +35,8 @@ class _Level(NamedTuple):
 
 
 class GpuNetwork:
+    """Runs YuNet's layers as Triton kernels."""
+
     def __init__(self, detector: bytes, device: str) -> None:
         self._plan = read_network(detector, "the detector")
         self._chains = {
@@ -88,16 +90,16 @@ class GpuDetector:
             grids += [(levels, *pair) for pair in zip(STRIDES, self._network(images), strict=True)]
         cells, heads = _confident_cells([grid for _, _, grid in grids])
 
-        owners, candidates, start = [], [], 0
+        photo_of_face, candidates, start = [], [], 0
         for levels, stride, grid in grids:
             count, rows, columns, _ = grid.shape
             here = slice(*np.searchsorted(cells, [start, start + count * rows * columns]))
-            places, own_cells = np.divmod(cells[here] - start, rows * columns)
+            places, grid_cells = np.divmod(cells[here] - start, rows * columns)
             scales = np.array([_scale(photos[level.photo], level) for level in levels], np.float32)
-            candidates.append(faces_in_cells(own_cells, stride, columns, heads[here]).scaled(scales[places]))
-            owners.append(np.array([level.photo for level in levels])[places])
+            candidates.append(faces_in_cells(grid_cells, stride, columns, heads[here]).scaled(scales[places]))
+            photo_of_face.append(np.array([level.photo for level in levels])[places])
             start += count * rows * columns
-        faces, photo_numbers = Faces.joined(candidates), np.concatenate(owners)
+        faces, photo_numbers = Faces.joined(candidates), np.concatenate(photo_of_face)
         ends = np.bincount(photo_numbers, minlength=len(photos)).cumsum()
         by_photo = np.split(photo_numbers.argsort(kind="stable"), ends[:-1])
         return [distinct_faces(faces.select(rows)) for rows in by_photo]
@@ -119,7 +121,7 @@ def _scale(photo: Tensor, level: _Level) -> tuple[float, float]:
 
 
 def _shrinking(photo: Tensor, level: _Level) -> Warp:
-    """Like the CPU's search, this averages over a power of two and interpolates the rest."""
+    """Returns the warp to a level. As on the CPU, it averages by a power of two and interpolates the rest."""
     scale = _scale(photo, level)
     multiple = 1 << (int(min(scale)).bit_length() - 1)
     across, down = scale[0] / multiple, scale[1] / multiple

@@ -32,7 +32,10 @@ class _Map(NamedTuple):
 
 
 def read_plan(model: onnx.ModelProto, strides: tuple[int, ...]) -> Plan:
-    """Raises ValueError or LookupError for any graph but YuNet's, since the kernels check no bounds."""
+    """Returns the network's steps, with a map of heads for each stride.
+
+    Raises ValueError or LookupError for any graph but YuNet's, since the kernels check no bounds.
+    """
     steps = _GraphReader(model, strides).steps
     return Plan(model.graph.input[0].name, steps, [f"heads_{stride}" for stride in strides])
 
@@ -40,9 +43,9 @@ def read_plan(model: onnx.ModelProto, strides: tuple[int, ...]) -> Plan:
 class _GraphReader:
     def __init__(self, model: onnx.ModelProto, strides: tuple[int, ...]) -> None:
         graph = model.graph
-        self._makers = {node.output[0]: node for node in graph.node}
-        self._readers = Counter(name for node in graph.node for name in node.input)
-        self._weights = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+        self._producers = {node.output[0]: node for node in graph.node}
+        self._consumer_counts = Counter(name for node in graph.node for name in node.input)
+        self._weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._input, self._strides = graph.input[0].name, strides
         self._maps = {self._input: _Map(COLOURS, 1)}
         self.steps: dict[str, ChainStep | MergeStep] = {}
@@ -50,15 +53,15 @@ class _GraphReader:
             self._plan_heads(stride)
 
     def _plan_heads(self, stride: int) -> None:
-        """The four are run as one."""
+        """Adds one chain that computes all four heads of this stride together."""
         lasts = []
         for head, channels in HEADS.items():
-            node = self._makers[f"{head}_{stride}"]
+            node = self._producers[f"{head}_{stride}"]
             for operator in ["Sigmoid"] * (channels == 1) + ["Reshape", "Transpose"]:
                 _require(node.op_type == operator, node)
-                node = self._makers[node.input[0]]
+                node = self._producers[node.input[0]]
             lasts.append(node)
-        firsts = [self._makers[node.input[0]] for node in lasts]
+        firsts = [self._producers[node.input[0]] for node in lasts]
         (source,) = {node.input[0] for node in firsts}
         _require(self._plan(source).stride == stride, firsts[0])
         layers = []
@@ -73,13 +76,13 @@ class _GraphReader:
 
     def _plan(self, name: str) -> _Map:
         if name not in self._maps:
-            plan = self._plan_merge if self._makers[name].op_type == "Add" else self._plan_chain
+            plan = self._plan_merge if self._producers[name].op_type == "Add" else self._plan_chain
             self._maps[name] = plan(name)
         return self._maps[name]
 
     def _plan_merge(self, name: str) -> _Map:
-        fine, doubled = self._makers[name].input
-        resize = self._makers[doubled]
+        fine, doubled = self._producers[name].input
+        resize = self._producers[doubled]
         (channels, stride), coarse = self._plan(fine), resize.input[0]
         _require(
             _attributes(resize).get("mode") == b"nearest" and self._plan(coarse) == (channels, 2 * stride),
@@ -89,14 +92,14 @@ class _GraphReader:
         return _Map(channels, stride)
 
     def _plan_chain(self, name: str) -> _Map:
-        """Back to the input, a merge or a fork."""
-        nodes = [self._makers[name]]
+        """Adds the chain that makes this map. It reaches back to the input, a merge or a fork."""
+        nodes = [self._producers[name]]
         while (
-            (maker := self._makers.get(source := nodes[0].input[0]))
-            and maker.op_type != "Add"
-            and self._readers[source] == 1
+            (producer := self._producers.get(source := nodes[0].input[0]))
+            and producer.op_type != "Add"
+            and self._consumer_counts[source] == 1
         ):
-            nodes.insert(0, maker)
+            nodes.insert(0, producer)
         channels, stride = self._plan(source)
         layers: list[Layer] = []
         for node, after in zip(nodes, [*nodes[1:], None], strict=True):
@@ -111,7 +114,7 @@ class _GraphReader:
                 relu = after is not None and after.op_type == "Relu"
                 layers.append(convolution(kind, *self._convolution(node, kind, channels), relu))
             channels, stride = layers[-1].channels, stride * STRIDES[layers[-1].kind]
-        _require(stride <= self._strides[-1], nodes[-1])  # or a map's sides might not halve evenly
+        _require(stride <= self._strides[-1], nodes[-1])  # Beyond it, a map's sides might be odd.
         self._add_chain(name, source, layers)
         return _Map(channels, stride)
 
@@ -130,7 +133,7 @@ class _GraphReader:
 
 
 def _attributes(node: onnx.NodeProto) -> dict:
-    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def _require_window(node: onnx.NodeProto, kind: int) -> None:

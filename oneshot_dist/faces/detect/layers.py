@@ -1,4 +1,4 @@
-"""The four kinds of layer in YuNet, and the steps that its graph makes of them."""
+"""Describes the four kinds of layer in YuNet, and the steps that its graph makes of them."""
 
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class ChainStep(NamedTuple):
 
 
 class MergeStep(NamedTuple):
-    """The sum of a map and of one with half its sides, enlarged."""
+    """Adds the map called `fine` to the one called `coarse`, which is first enlarged to twice its sides."""
 
     fine: str
     coarse: str

@@ -1,4 +1,4 @@
-"""An existing ONNX face embedder."""
+"""Runs an existing ONNX face embedder on crops."""
 
 import hashlib
 
@@ -12,7 +12,7 @@ from oneshot_dist.faces.onnx.loading import open_session, parse_onnx
 from oneshot_dist.faces.onnx.pixel_formats import PIXEL_FORMATS, conventional_range, recorded_format
 from oneshot_dist.files.hub import HUB_FILES
 
-_PIXELS_A_BATCH = 4 * 112**2  # larger batches fall out of the CPU's cache and run slower
+_PIXELS_PER_BATCH = 4 * 112**2  # larger batches fall out of the CPU's cache and run slower
 
 
 class OnnxEmbedder:
@@ -41,7 +41,7 @@ class OnnxEmbedder:
 
     def __call__(self, crops: np.ndarray, pixels: str | None = None) -> np.ndarray:
         """Turns [n, size, size, 3] RGB bytes into [n, dims]. `pixels` tries another format."""
-        step = self._fixed_batch or max(1, _PIXELS_A_BATCH // crops.shape[1] ** 2)
+        step = self._fixed_batch or max(1, _PIXELS_PER_BATCH // crops.shape[1] ** 2)
         outputs, features = [self.model.graph.output[0].name], []
         for start in range(0, len(crops), step):
             features += self._run(crops[start : start + step], pixels or self.pixels, outputs)
@@ -88,7 +88,7 @@ class OnnxEmbedder:
 
 
 def pixel_embedder(size: int) -> bytes:
-    """An ONNX graph whose feature is the crop itself, in grey, less its mean."""
+    """Returns an ONNX graph whose feature is the crop itself, in grey, less its mean."""
     return onnx.parser.parse_model(f"""
         <ir_version: 7, opset_import: ["" : 13]>
         pixels (float[N, 3, {size}, {size}] crops) => (float[N, {size * size}] features) {{

@@ -1,4 +1,4 @@
-"""Opening a user's ONNX file."""
+"""Parses a user's ONNX file and opens it in ONNX Runtime."""
 
 import os
 
@@ -13,13 +13,13 @@ import onnxruntime
 
 
 def parse_onnx(data: bytes, source: str) -> onnx.ModelProto:
-    """The model with its one real input: old exporters also list every weight as an input."""
+    """Returns the model with only its real input listed. Old exporters also list every weight as one."""
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:
         raise OneShotError(f"{source}: not an ONNX model") from None
     weights = {weight.name for weight in model.graph.initializer}
-    inputs = [each for each in model.graph.input if each.name not in weights]
+    inputs = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
         raise OneShotError(f"{source}: expected an ONNX model with one input, [batch, 3, height, width]")
     del model.graph.input[:]

@@ -1,1 +1,1 @@
-"""Crops that are already packed, as RecordIO or WebDataset, to shuffled shards."""
+"""Turns crops that are already packed, as RecordIO or WebDataset, into shuffled shards."""

@@ -14,6 +14,8 @@ PIECE_BYTES = 128 << 20
 
 
 class Piece(NamedTuple):
+    """A range of bytes in one file of a packed set."""
+
     url: str
     start: int
     stop: int
@@ -28,15 +30,17 @@ def is_recordio(file: Location) -> bool:
 
 
 def find_packed(source: Location) -> list[FileEntry]:
-    """The set's files, or none if `source` is something else."""
+    """Returns the files of the packed set at `source`, or an empty list if it is not a packed set."""
     if is_recordio(source) or _is_tar(source):
         files = [source] if source.is_file() else expand_pattern(source)
     elif source.is_folder():
-        beside = sorted((each for each in source.children() if not each.name.startswith(".")), key=str)
-        files = [each for each in beside if each.name == "train.rec"] or list(filter(is_recordio, beside))
+        children = sorted((child for child in source.children() if not child.name.startswith(".")), key=str)
+        files = [child for child in children if child.name == "train.rec"] or list(
+            filter(is_recordio, children)
+        )
         if len(files) > 1:
             raise OneShotError(f"{source}: holds several .rec files; name the one to ingest")
-        files = files or list(filter(_is_tar, beside))
+        files = files or list(filter(_is_tar, children))
     else:
         return []
     entries = file_entries(files)
@@ -47,7 +51,7 @@ def find_packed(source: Location) -> list[FileEntry]:
 
 
 def cut_into_pieces(files: list[FileEntry]) -> list[Piece]:
-    """A tar can be read only from its start."""
+    """Cuts RecordIO files into ranges. A tar stays whole, since it can be read only from its start."""
     pieces = []
     for url, size, _ in files:
         step = PIECE_BYTES if is_recordio(Location(url)) else size

@@ -1,4 +1,4 @@
-"""MXNet's RecordIO, as InsightFace's data sets use it."""
+"""Reads MXNet's RecordIO format, as InsightFace's data sets use it."""
 
 import struct
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _SCAN_BYTES = 1 << 20
 
 
 def read_records(file: Location, start: int, stop: int) -> Iterator[Sample | None]:
-    """The records that begin in this stretch of bytes; None for one with no image, which is a header."""
+    """Yields the records that begin in this range of bytes. A header, which has no image, yields None."""
     with file.open() as stream:
         offset = _first_record(stream, start, stop) if start else 0
         stream.seek(offset)
@@ -30,13 +30,16 @@ def read_records(file: Location, start: int, stop: int) -> Iterator[Sample | Non
 
 
 def count_listed(index: Location) -> int:
-    """How many records a .idx file lists."""
+    """Returns how many records a .idx file lists."""
     with index.open() as lines:
         return sum(1 for line in lines if line.strip())
 
 
 def _first_record(stream: IO[bytes], start: int, stop: int) -> int:
-    """The writer splits any payload that holds the magic, so at a multiple of 4 it always begins a frame."""
+    """Returns the offset of the first record that begins in the range, or `stop` if none does.
+
+    The writer splits any payload that holds the magic number, so at a multiple of 4 it always begins a frame.
+    """
     for at in range(start + -start % 4, stop, _SCAN_BYTES):
         stream.seek(at)
         data = stream.read(_SCAN_BYTES + 4)

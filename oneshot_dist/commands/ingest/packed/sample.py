@@ -1,4 +1,4 @@
-"""What the readers of packed sets yield."""
+"""Defines the sample that the readers of packed sets yield."""
 
 from typing import NamedTuple
 

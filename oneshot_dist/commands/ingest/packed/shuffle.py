@@ -1,7 +1,7 @@
 """The two Ray Data workers that shuffle a packed set, which is often sorted by person, through storage.
 
-The first deals each piece's samples at random into groups, in spill files. The second gathers one
-group from every spill and writes it as shards. Each holds a bounded number of bytes.
+The first assigns each piece's samples to random groups, in spill files. The second gathers one
+group from every spill and writes it as shards. Each keeps a bounded number of bytes in memory.
 """
 
 from collections.abc import Iterator
@@ -24,14 +24,18 @@ _SPILL = pa.schema({"key": pa.int64(), "origin": pa.string(), "label": pa.int64(
 
 
 class Spilled(Record):
+    """Records the spill files that were written for one piece."""
+
     FORMAT = "oneshot-ingest-spill"
 
     files: list[str]
-    labels: StoredFile  # each once
+    labels: StoredFile  # the piece's distinct labels
     records: int  # headers included
 
 
 class Spiller:
+    """Writes a piece's samples to spill files, each of which has one record batch for every group."""
+
     def __init__(self, resources: WorkerResources, root: Location, groups: int) -> None:
         self._root, self._groups = root, groups
 
@@ -41,17 +45,17 @@ class Spiller:
         return work.select(["number"])
 
     def _spill_piece(self, number: int, piece: Piece) -> None:
-        chance, labels = np.random.default_rng([number, 0]), np.zeros(0, np.int64)
+        rng, labels = np.random.default_rng([number, 0]), np.zeros(0, np.int64)
         files: list[str] = []
         records = 0
-        for lot in _lots(piece.read()):
-            rows = [(number << 32 | records + at, *sample) for at, sample in enumerate(lot) if sample]
-            records += len(lot)
+        for batch in _bounded_batches(piece.read()):
+            rows = [(number << 32 | records + at, *sample) for at, sample in enumerate(batch) if sample]
+            records += len(batch)
             if rows:
                 table = pa.table(list(map(list, zip(*rows, strict=True))), schema=_SPILL)
                 labels = np.union1d(labels, table["label"].to_numpy())
                 files.append(f"{SPILLS}/{number}-{len(files)}.arrow")
-                self._write(files[-1], table, chance.integers(self._groups, size=len(table)))
+                self._write(files[-1], table, rng.integers(self._groups, size=len(table)))
         stored = write_table(self._root, f"{SPILLS}/{number}.parquet", pa.table({"label": labels}))
         task_record(self._root, SPILLS, number).write(
             Spilled(files=files, labels=stored, records=records).to_bytes()
@@ -65,18 +69,21 @@ class Spiller:
                 spill.write_batch(batch.slice(end - count, count))
 
 
-def _lots(samples: Iterator[Sample | None]) -> Iterator[list[Sample | None]]:
-    lot, size = [], 0
+def _bounded_batches(samples: Iterator[Sample | None]) -> Iterator[list[Sample | None]]:
+    """Groups the samples into lists that fit in memory, however long the piece is."""
+    batch, size = [], 0
     for sample in samples:
-        lot.append(sample)
+        batch.append(sample)
         size += 512 + (len(sample.image) if sample else 0)  # Python's objects count too
         if size > 2 * PIECE_BYTES:
-            yield lot
-            lot, size = [], 0
-    yield lot
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 class Gatherer:
+    """Collects one group's samples from all the spill files, shuffles them and writes them as shards."""
+
     def __init__(
         self,
         resources: WorkerResources,
@@ -106,8 +113,8 @@ class Gatherer:
             return pa.ipc.open_file(stream).get_batch(group)
 
     def _fill(self, samples: pa.Table) -> ShardWriter:
-        writer, sparse = ShardWriter(), samples["label"].to_numpy()
-        labels = np.where(sparse == STRANGER, STRANGER, np.searchsorted(self._labels, sparse))
+        writer, source_labels = ShardWriter(), samples["label"].to_numpy()
+        labels = np.where(source_labels == STRANGER, STRANGER, np.searchsorted(self._labels, source_labels))
         for sample, label in zip(samples.to_pylist(), labels.tolist(), strict=True):
             try:
                 self._check(sample["image"])
@@ -117,7 +124,7 @@ class Gatherer:
         return writer
 
     def _check(self, image: bytes) -> None:
-        """The bytes are kept as they are, so training must be able to use them as they are."""
+        """Refuses an image that training could not use, since its bytes are stored without conversion."""
         height, width, _ = decode_photo(image).shape
         if not image.startswith((b"\xff\xd8", b"\x89PNG", b"RIFF")):
             raise BadImageError("unsupported", "a packed crop must be JPEG, PNG or WebP")

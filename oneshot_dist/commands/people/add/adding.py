@@ -1,4 +1,4 @@
-"""`people add`: enrols people from photos, with no training and no cluster."""
+"""Runs `people add`, which enrols people from photos with no training and no cluster."""
 
 import secrets
 from collections import defaultdict
@@ -32,6 +32,8 @@ MAX_PHOTOS = 50_000
 
 
 class _Refusal(NamedTuple):
+    """Says why a photo cannot be enrolled."""
+
     reason: str
     faces: list[bytes]  # These are the crops of all the photo's faces, if it has any.
 
@@ -41,10 +43,10 @@ _Crops = dict[str, bytes | _Refusal]  # by path
 
 @dataclass
 class _Plan:
-    """What one attempt to commit will do. If another change is committed first, it is made anew."""
+    """Holds what one attempt to commit will do. If another change is committed first, it is made anew."""
 
     enrolments: list[Enrolment] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # Each path has the reason for it.
+    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by path
     look_alikes: list[LookAlike] = field(default_factory=list)
 
 
@@ -55,9 +57,10 @@ def add(
     face: FaceChoice = "dominant",
     different_person: bool = False,
 ) -> dict[str, Any]:
-    """For one person, a photo that cannot be used stops it. For many, that photo is skipped and reported.
+    """Enrols the photos in a new version of the model, and returns the command's summary.
 
-    `different_person` is the user's word that a look-alike is not the person whom they resemble.
+    With one request, a photo that cannot be used is an error. With several, it is skipped and reported.
+    `different_person` is the user's assurance that a look-alike is not the person whom they resemble.
     """
     paths = list(dict.fromkeys(path for request in requests for path in request.photos))
     if len(paths) > MAX_PHOTOS:
@@ -137,7 +140,7 @@ def _crops(model: Model, paths: list[str], detector: str | None, choice: FaceCho
 
 
 def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFeatures) -> _Plan:
-    """A photo that its person already has is left out, so that running again changes nothing."""
+    """Assigns the crops to people. A photo that its person already has is left out, so a rerun is a no-op."""
     skipped = {path: crop.reason for path, crop in crops.items() if isinstance(crop, _Refusal)}
     owners, merged = defaultdict(set), model.manifest.merged
     for file in model.manifest.enrolled:
@@ -158,7 +161,9 @@ def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFe
         if number in trained_as:  # The person may have been renamed or merged since.
             row: int | None = find_class(model, trained_as[number])
         else:
-            row = _whose(model, request, {person for jpeg in jpegs for person in owners[hash(jpeg)]})
+            row = _requested_class(
+                model, request, {person for jpeg in jpegs for person in owners[hash(jpeg)]}
+            )
         if row is None and tombstone and not request.new:
             reason = "someone of this name was erased; for another person with the same name, add --new"
             skipped |= dict.fromkeys(request.photos, reason)
@@ -217,6 +222,7 @@ def _trained_rows(model: Model, requests: list[Request]) -> list[list[int]]:
 
 
 def _skip_look_alikes(plan: _Plan, crops: _Crops) -> None:
+    """Moves the photos that look like someone else from the plan's enrolments to its skipped photos."""
     paths = defaultdict(list)
     for path, crop in crops.items():
         if isinstance(crop, bytes):
@@ -237,16 +243,17 @@ def _skip_look_alikes(plan: _Plan, crops: _Crops) -> None:
     plan.look_alikes = []
 
 
-def _whose(model: Model, request: Request, have_these_photos: set[str]) -> int | None:
+def _requested_class(model: Model, request: Request, photo_owners: set[str]) -> int | None:
+    """Returns the row of the enrolled person whom the request means, or None if they are new."""
     if request.person_id:
         return find_class(model, request.person_id)
     name, wikidata = request.details["name"], request.details.get("wikidata")
     namesakes = {row: model.person(row) for row in classes_called(model, name)}
-    if again := [row for row, each in namesakes.items() if each["person_id"] in have_these_photos]:
+    if again := [row for row, person in namesakes.items() if person["person_id"] in photo_owners]:
         return again[0]
     if wikidata and (row := model.classes_of(pa.array([wikidata]), "wikidata")[0].as_py()) is not None:
         return row
-    possible = [row for row, each in namesakes.items() if not (wikidata and each["wikidata"])]
+    possible = [row for row, person in namesakes.items() if not (wikidata and person["wikidata"])]
     if request.new or not possible:
         return None
     return possible[0] if len(possible) == 1 else find_class(model, name)

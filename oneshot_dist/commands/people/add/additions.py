@@ -1,4 +1,4 @@
-"""What someone asks `people add` for."""
+"""Turns the arguments of `people add` into requests, one for each person."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from oneshot_dist.files.storage import Location
 
 @dataclass
 class Request:
-    """Photos of one person: the one with `person_id`, or else with that name, unless they are `new`."""
+    """Asks to add photos to the person with `person_id` or, failing that, with the name in `details`.
+
+    With `new`, the photos are of a new person even if someone already has that name.
+    """
 
     details: dict[str, str]
     photos: dict[str, str | None]  # each path, and a note of where it is from
@@ -29,12 +32,13 @@ def one_person(
     wikidata: str | None,
     source: str | None,
 ) -> Request:
+    """Returns the request for one person's photos. A folder stands for all the photos in it."""
     if not photos or bool(name) == bool(person_id) or (new and person_id):
         raise OneShotError("give photos, and either a name or the id of someone enrolled")
     paths = []
     for place in map(Location.of, photos):
         if not (
-            found := sorted(each.url for each in list_photos(place)) if place.is_folder() else [place.url]
+            found := sorted(photo.url for photo in list_photos(place)) if place.is_folder() else [place.url]
         ):
             raise OneShotError(f"{place}: no photos found")
         paths += found
@@ -42,24 +46,27 @@ def one_person(
 
 
 def many_people(source: Location) -> list[Request]:
-    """From a folder for each person, or from a CSV, where namesakes differ in their ids or Wikidata ids."""
-    rows, items = [], defaultdict(set)
+    """Reads requests from a folder that has a subfolder for each person, or from a CSV file.
+
+    In a CSV file, people of the same name are told apart by their ids or their Wikidata ids.
+    """
+    rows, wikidata_ids = [], defaultdict(set)
     for line, path, name, person_id, wikidata, note in _rows(source):
         try:
             details = checked_details(None if person_id else name, wikidata, note)
         except OneShotError as error:
             raise OneShotError(f"{source}, line {line}: {error}") from None
         rows.append((line, path, person_id, details))
-        items[person_id or details["name"]].update([details["wikidata"]] if wikidata else [])
+        wikidata_ids[person_id or details["name"]].update([details["wikidata"]] if wikidata else [])
     requests: dict[tuple[str, ...], Request] = {}
     owners: dict[str, Request] = {}
     for line, path, person_id, details in rows:
         who = person_id or details["name"]
-        if len(item := {details["wikidata"]} if "wikidata" in details else items[who]) > 1:
+        if len(candidates := {details["wikidata"]} if "wikidata" in details else wikidata_ids[who]) > 1:
             raise OneShotError(
                 f"{source}, line {line}: several people are called {who!r}; give the Wikidata id"
             )
-        request = requests.setdefault((who, *item), Request({}, {}, person_id or None))
+        request = requests.setdefault((who, *candidates), Request({}, {}, person_id or None))
         request.details, request.photos[path] = details | request.details, details.get("source")
         if owners.setdefault(path, request) is not request:
             raise OneShotError(f"{source}, line {line}: {path} is given for two people")
@@ -69,6 +76,7 @@ def many_people(source: Location) -> list[Request]:
 
 
 def _rows(source: Location) -> list[tuple[int, str, str, str, str, str]]:
+    """Returns each photo's line number, path, name, person id, Wikidata id and note of its source."""
     if not source.is_file():
         return [(0, file.url, name, "", "", "") for file, name in list_source(source).photos]
     if not source.name.lower().endswith((".csv", ".tsv", ".txt")):

@@ -23,7 +23,7 @@ from oneshot_dist.ntuple.classifier import dequantize, quantize
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
 from oneshot_dist.recognize.enrolment.revision import PersonFeatures, stored_people
 
-# How far a cosine may fall below 1 through rounding alone, as a share of the way down to a stranger's.
+# Rounding alone can lower a cosine of 1 by these shares of the way down to a stranger's cosine.
 _PHOTO_TOLERANCE, _MEAN_TOLERANCE = 0.01, 0.001
 
 
@@ -57,6 +57,7 @@ def find_trained(model: Model, candidates: list[Candidates], features: CropFeatu
 def _by_features(
     entry: Candidates, person: PersonFeatures, features: CropFeatures, scale: float
 ) -> set[bytes]:
+    """Returns the usable crops that match a stored photo's feature, or that together make up the centre."""
     crops = [*entry.usable, *entry.refused]
     given = features(crops)
     kept = torch.cat([person.photos, person.fillers])[: person.photo_count]

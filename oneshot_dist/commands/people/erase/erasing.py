@@ -1,4 +1,4 @@
-"""`people erase`. The tombstone comes first and every step can be repeated, so a second run completes it."""
+"""Runs `people erase`. The tombstone is saved first and every step can be repeated, so a rerun finishes."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ from oneshot_dist.formats.shards.erase import count_photos, scrub_shards
 from oneshot_dist.formats.shards.shard_set import Shards
 from oneshot_dist.messages import notice
 
-_CANNOT = (
+_NEVER_ERASED = (
     "Exports, sidecars, reports, review pages and backups. The changes feed has the retractions.",
     "Old object versions in a versioned S3 bucket, and snapshots of a disk.",
     "The archive's own files and their paths, and the photos that shards were made from.",
@@ -30,8 +30,8 @@ _BACKBONE = "A backbone that was trained on them. Train again to replace it; old
 
 
 @dataclass
-class _Reach:
-    """The shards and results that an erase will change, and those that it will not, each with the reason."""
+class _Targets:
+    """Lists the shards and results that an erase will change, and gives a reason for any that it will not."""
 
     places: dict[Kind, list[Location]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
     unreachable: dict[str, str] = field(default_factory=dict)
@@ -43,6 +43,8 @@ class _Reach:
 
 @dataclass
 class Erasure:
+    """Erases one person from a model and its shards and results. Make one with `plan`."""
+
     root: Location
     subject: Subject
     given: list[Location]  # shards and results that the user named
@@ -68,21 +70,22 @@ class Erasure:
         return cls(root, subject, given, [Location.of(place) for place in skip])
 
     def preview(self) -> dict[str, Any]:
+        """Returns what the erase would change, for the user to confirm."""
         tombstone = self.subject.tombstone
         tombstones = Tombstones(self.root, [tombstone])
-        reach = self._reach(Model.open(self.root), tombstone)
+        targets = self._targets(Model.open(self.root), tombstone)
         return {
             "person": self.subject.name,
             "ids": tombstone.ids,
             "model_versions": sum(1 for _ in Model.versions(self.root)),
             "checkpoints_of_unfinished_trainings": has_checkpoints(self.root),
             "photos_in_shards": {
-                place.url: count_photos(place, tombstones) for place in reach.places["shards"]
+                place.url: count_photos(place, tombstones) for place in targets.places["shards"]
             },
             "faces_in_results": {
-                place.url: count_tags(place, tombstone.ids) for place in reach.places["results"]
+                place.url: count_tags(place, tombstone.ids) for place in targets.places["results"]
             },
-            **reach.report(),
+            **targets.report(),
         }
 
     def carry_out(self) -> dict[str, Any]:
@@ -95,34 +98,35 @@ class Erasure:
             self._begin(tombstone)
             model = Model.commit_claimed(root, lambda latest: _without(latest, tombstone.ids), claim)
 
-            # Looked for only now, since a run that began before the tombstone may just have recorded itself.
-            reach = self._reach(model, tombstone)
-            tombstone.unreached, tombstone.left_alone = sorted(reach.unreachable), sorted(reach.left_alone)
+            # Places are listed only now: a run that began before the tombstone may just have recorded one.
+            targets = self._targets(model, tombstone)
+            tombstone.unreached = sorted(targets.unreachable)
+            tombstone.left_alone = sorted(targets.left_alone)
             receipt = {
                 "ids": tombstone.ids,
                 "version": model.version,
                 "faces_in_results": {
                     place.url: self._erase_from_results(place, model, tombstone.ids, likeness)
-                    for place in reach.places["results"]
+                    for place in targets.places["results"]
                 },
                 "photos_in_shards": {
                     place.url: scrub_shards(Shards.open(place), Tombstones(root, [tombstone]))
-                    for place in reach.places["shards"]
+                    for place in targets.places["shards"]
                 },
                 "model_versions_rewritten": scrub_versions(root, tombstone, claim),
                 "checkpoints_removed": had_checkpoints,
-                **reach.report(),
+                **targets.report(),
                 "not_erased": [
                     *([_BACKBONE] if subject.was_trained_on else []),
                     *tombstone.unreached,
                     *tombstone.left_alone,
-                    *_CANNOT,
+                    *_NEVER_ERASED,
                 ],
             }
             clear_checkpoints(root)
             tombstone.finished = True
             tombstone.save(root)
-        for place, problem in reach.unreachable.items():
+        for place, problem in targets.unreachable.items():
             notice(
                 f"warning: {place} could not be reached ({problem}). The person will be erased from it "
                 f"when it is next used with this model, or by "
@@ -148,32 +152,38 @@ class Erasure:
         tombstone.save(self.root)
 
     def _was_made_here(self, tombstone: Tombstone) -> bool:
-        """The places that the user named to the original of a copied model are not the copy's to change."""
+        """Tells whether the tombstone was written for this model, and not for one that it is a copy of.
+
+        A copy must not change the shards and results that the user named when erasing from the original.
+        """
         return not tombstone.model or not Model.open(self.root).has_copy_at(Location(tombstone.model))
 
-    def _reach(self, model: Model, tombstone: Tombstone) -> _Reach:
+    def _targets(self, model: Model, tombstone: Tombstone) -> _Targets:
         found = {place.location: (kind, place) for kind in KINDS for place in Uses(model, kind).places()}
         named_earlier = map(Location, tombstone.also if self._was_made_here(tombstone) else [])
         for location in {*self.given, *named_earlier}:
             kind = _kind_of(location)
             found[location] = (kind or "results", Place(location, None if kind else "nothing is there now"))
-        reach = _Reach()
+        targets = _Targets()
         for location in sorted(found, key=str):
             kind, place = found[location]
             if any(is_same_place(location, skipped) for skipped in self.skipped):
-                reach.left_alone[location.url] = "skipped, as asked"
+                targets.left_alone[location.url] = "skipped, as asked"
             elif place.belongs_to:
-                reach.left_alone[location.url] = f"belongs to {place.belongs_to}"
+                targets.left_alone[location.url] = f"belongs to {place.belongs_to}"
             elif place.problem:
-                reach.unreachable[location.url] = place.problem
+                targets.unreachable[location.url] = place.problem
             else:
-                reach.places[kind].append(location)
-        return reach
+                targets.places[kind].append(location)
+        return targets
 
     def _erase_from_results(
         self, place: Location, model: Model, ids: list[str], likeness: dict[str, Likeness]
     ) -> int:
-        """Stops any run that is writing them. Returns the faces that had the person as their candidate."""
+        """Erases the person from results, first stopping any run that is writing them.
+
+        Returns the number of faces that had the person as their candidate.
+        """
         is_recorded = any(
             used.location == place and used.is_usable for used in Uses(model, "results").places()
         )
@@ -191,6 +201,7 @@ def _kind_of(place: Location) -> Kind | None:
 
 
 def _without(latest: Model | None, ids: list[str]) -> ModelManifest:
+    """Returns the manifest of a new version in which these people are retired and marked as erased."""
     assert latest is not None
     retired = sorted({*latest.manifest.retired, *latest.rows_of(ids).tolist()})
     erased = sorted({*latest.manifest.erased, *ids})
@@ -198,7 +209,7 @@ def _without(latest: Model | None, ids: list[str]) -> ModelManifest:
 
 
 def _likeness(root: Location, ids: list[str]) -> dict[str, Likeness]:
-    """What the person looks like to each embedder, from the newest version that has them."""
+    """Returns what the person looks like to each embedder, from the newest version that has them."""
     found: dict[str, Likeness] = {}
     for model in reversed(list(Model.versions(root))):
         embedder = model.manifest.embedder_id

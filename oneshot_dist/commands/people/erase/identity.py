@@ -14,6 +14,8 @@ from oneshot_dist.formats.tables import read_table
 
 
 class Subject(NamedTuple):
+    """Describes the person who is to be erased."""
+
     person_id: str
     tombstone: Tombstone  # new and unsaved, unless an erase of the person has begun before
     name: str | None  # None if an earlier erase has already removed it
@@ -21,14 +23,14 @@ class Subject(NamedTuple):
 
 
 def identify(versions: list[Model], who: str) -> Subject:
-    """`versions` are all the model's versions, oldest first, and `who` is a name or an id."""
+    """Finds the person whose name or id is `who`. `versions` are all the model's versions, oldest first."""
     latest = versions[-1]
     tombstones = Tombstones.read(latest.root)
     begun = next((tombstone for tombstone in tombstones.all if who in tombstone.ids), None)
     if not begun and not classes_called(latest, who):
         begun = tombstones.of_names([clean_name(who)])[0]
     ids = begun.ids if begun else [_person_id(versions, who)]
-    rows = _their_rows(versions, ids)
+    rows = _person_rows(versions, ids)
     return Subject(
         person_id=ids[0],
         tombstone=begun or _new_tombstone(rows, latest, tombstones),
@@ -53,7 +55,7 @@ def _person_id(versions: list[Model], who: str) -> str:
     return person_id
 
 
-def _their_rows(versions: list[Model], ids: list[str]) -> list[dict[str, Any]]:
+def _person_rows(versions: list[Model], ids: list[str]) -> list[dict[str, Any]]:
     """Returns the person's rows of the people tables, oldest first.
 
     These are the rows with one of the ids, and those of anyone who is no longer in the model and who was
@@ -66,9 +68,9 @@ def _their_rows(versions: list[Model], ids: list[str]) -> list[dict[str, Any]]:
         return [row for table in tables for row in table.to_pylist()]
 
     aliases = [old for model in versions for old, new in model.manifest.merged.items() if new in ids]
-    has_their_id = pc.field("person_id").isin(ids + aliases)
-    names = pa.array({row["name"] for row in rows_where(has_their_id)}, pa.string())
-    rows = rows_where(has_their_id | pc.utf8_lower(pc.field("name")).isin(pc.utf8_lower(names)))
+    has_id = pc.field("person_id").isin(ids + aliases)
+    names = pa.array({row["name"] for row in rows_where(has_id)}, pa.string())
+    rows = rows_where(has_id | pc.utf8_lower(pc.field("name")).isin(pc.utf8_lower(names)))
     owners = [latest.manifest.merged.get(row["person_id"], row["person_id"]) for row in rows]
     is_enrolled = latest.classes_of(pa.array(owners, pa.string())).is_valid().to_pylist()
     return [

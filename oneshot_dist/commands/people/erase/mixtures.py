@@ -12,7 +12,7 @@ from oneshot_dist.formats.model.version import Model
 
 
 class Separation(NamedTuple):
-    """What to change in one version."""
+    """Lists the changes that take the erased person out of other people's classes in one version."""
 
     removed_rows: list[int]
     restored_rows: list[int]
@@ -20,17 +20,20 @@ class Separation(NamedTuple):
 
 
 class Mixtures:
+    """Traces the classes that a merge ever made from the erased person and someone else."""
+
     def __init__(self, versions: list[Model], tombstone: Tombstone) -> None:
         """`versions` are all the model's versions, oldest first."""
         self._erased = set(tombstone.ids)
         self._tombstones = Tombstones(versions[0].root, [tombstone])
-        # The people who were ever in one class with the erased person.
+        # These people were at some time in one class with the erased person.
         self._partners = {person for model in versions for person in self._joined_in(model)} - self._erased
-        # The version that first held each of their classes, by training, row and enrolment.
+        # This is the version that first held each of their classes, by training, row and enrolment.
         self._origins: dict[tuple[str, int, str], Model] = {}
         self._classes: dict[int, dict[int, dict[str, Any]]] = {}
         for model in versions if self._partners else ():
-            fresh = Model(model.root, model.version, model.manifest)  # whose tables are freed afterwards
+            # A model caches its tables, so reading through a copy lets them be freed.
+            fresh = Model(model.root, model.version, model.manifest)
             self._classes[model.version] = {
                 row: fresh.person(row) for row in fresh.rows_of(self._partners).tolist()
             }
@@ -38,26 +41,27 @@ class Mixtures:
                 self._origins.setdefault((model.manifest.id, row, person["enrolment"]), model)
 
     def separate(self, model: Model) -> Separation:
+        """Returns the mixed classes to remove from this version, and the earlier classes to restore."""
         classes, merged = self._classes.get(model.version, {}), dict(model.manifest.merged)
         removed = [row for row in classes if self._is_mixed(model, row)]
-        bereft = self._erased | {classes[row]["person_id"] for row in removed if model.is_active[row]}
-        # Newest first, since a person's newest class holds everyone who had been merged into them by then.
+        without_class = self._erased | {classes[row]["person_id"] for row in removed if model.is_active[row]}
+        # Rows go newest first, since a person's newest class holds everyone merged into them by then.
         members = defaultdict(list)
         for row in sorted(set(classes) - set(removed), reverse=True):
             members[classes[row]["person_id"]].append(row)
         restored = []
         still_merged: dict[str, str] = {}
         for person_id, (row, *_) in members.items():
-            if merged.get(person_id, person_id) in bereft and person_id not in still_merged:
+            if merged.get(person_id, person_id) in without_class and person_id not in still_merged:
                 restored.append(row)
                 earlier_merges = self._origin(model, row).manifest.merged
                 still_merged |= {old: new for old, new in earlier_merges.items() if new == person_id}
-        unaffected = {old: new for old, new in merged.items() if new not in bereft}
-        standing = {old: new for old, new in (unaffected | still_merged).items() if old not in self._erased}
-        return Separation(removed, restored, standing)
+        unaffected = {old: new for old, new in merged.items() if new not in without_class}
+        remaining = {old: new for old, new in (unaffected | still_merged).items() if old not in self._erased}
+        return Separation(removed, restored, remaining)
 
     def _joined_in(self, model: Model) -> set[str]:
-        """Everyone whom this version counts as one person with the erased one, or nobody."""
+        """Returns every id in this version's merges that involve the erased person."""
         merged = model.manifest.merged
         # An erase by the first release forgot the merge, but left this description of it.
         match model.manifest.change.split():

@@ -19,12 +19,12 @@ from oneshot_dist.formats.model.version import PEOPLE, Model, ModelManifest
 from oneshot_dist.formats.records import StoredFile, fingerprint
 from oneshot_dist.formats.tables import read_table, write_table
 
-_OUR_FOLDER = re.compile(r"versions/[0-9a-f]{16}/")
-_NOBODY = {"photos": 0, "low_shot": True, "seen": False, "enrolment": "", "labels": []}
+_VERSION_FOLDER = re.compile(r"versions/[0-9a-f]{16}/")
+_BLANK_PERSON = {"photos": 0, "low_shot": True, "seen": False, "enrolment": "", "labels": []}
 
 
 def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
-    """Returns how many versions held the person.
+    """Removes the person from every version, and returns how many versions held them.
 
     Their rows stay, as zeros, so that no one else's class number changes. `claim` is the caller's sole right
     to change the model: files are deleted here that any other change would be reading or about to commit.
@@ -33,7 +33,7 @@ def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
     scrubber, mixtures = _Scrubber(root, tombstone.ids), Mixtures(versions, tombstone)
     held, in_use = 0, set()
     while versions:
-        # Newest first, so that if this is stopped, the history of each version still to be done is intact.
+        # The newest goes first, so that if this is stopped, each version still to do has its history intact.
         model = versions.pop()
         manifest = scrubber.version(model, mixtures.separate(model))
         if manifest != model.manifest:
@@ -44,7 +44,7 @@ def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
     # Besides the replaced files, a killed training or addition may have left some with the person in them.
     stored = {file.url.removeprefix(f"{root}/") for file in (root / "versions").files()}
     claim.require_held()
-    map_threaded(Location.delete, [root / path for path in filter(_OUR_FOLDER.match, stored - in_use)])
+    map_threaded(Location.delete, [root / path for path in filter(_VERSION_FOLDER.match, stored - in_use)])
     return held
 
 
@@ -60,11 +60,11 @@ class _Scrubber:
     def version(self, model: Model, separation: Separation) -> ModelManifest:
         manifest, ids = model.manifest, self._ids
         rows = np.union1d(model.rows_of(ids), separation.removed_rows).astype(np.int64)
-        is_not_theirs, is_not_their_row = ~pc.field("person_id").isin(ids), ~pc.field("row").isin(rows)
+        is_other_person, is_other_row = ~pc.field("person_id").isin(ids), ~pc.field("row").isin(rows)
         changes: dict[str, object] = {
             "erased": sorted({*manifest.erased, *ids}),
             "merged": separation.merged,
-            "enrolled": [self._filtered(file, is_not_theirs) for file in manifest.enrolled],
+            "enrolled": [self._filtered(file, is_other_person) for file in manifest.enrolled],
         }
         if len(rows):
             changes |= {
@@ -72,7 +72,7 @@ class _Scrubber:
                 "retired": sorted({*manifest.retired, *rows.tolist()} - set(separation.restored_rows)),
                 "chunks": [self._chunk(chunk, rows) for chunk in manifest.chunks],
                 "people": self._people(manifest.people, rows),
-                "references": [self._filtered(file, is_not_their_row) for file in manifest.references],
+                "references": [self._filtered(file, is_other_row) for file in manifest.references],
             }
         return manifest.model_copy(update=changes)
 
@@ -96,20 +96,21 @@ class _Scrubber:
         return self._tables[file.path]
 
     def _chunk(self, chunk: Chunk, rows: np.ndarray) -> Chunk:
-        key, is_theirs = chunk.files["weights"].path, np.isin(chunk.first + np.arange(chunk.rows), rows)
-        if is_theirs.any() and key not in self._chunks:
+        key, is_erased = chunk.files["weights"].path, np.isin(chunk.first + np.arange(chunk.rows), rows)
+        if is_erased.any() and key not in self._chunks:
             arrays = chunk.read(self._root)
             for name in ("weights", "centres", "offsets", "tuple_vectors", "tuple_baselines"):
-                getattr(arrays, name)[is_theirs] = 0
-            arrays.photo_vectors[np.repeat(is_theirs, arrays.photo_counts)] = 0
+                getattr(arrays, name)[is_erased] = 0
+            arrays.photo_vectors[np.repeat(is_erased, arrays.photo_counts)] = 0
             self._chunks[key] = Chunk.write(self._root, _new_folder(), chunk.first, arrays)
         return self._chunks.get(key, chunk)
 
 
 def _blanked(people: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Returns the people table with a blank person in each of these rows."""
     numbers = np.arange(len(people))
     places = np.where(np.isin(numbers, rows), len(people), numbers)
-    return pa.concat_tables([people, pa.Table.from_pylist([_NOBODY], PEOPLE)]).take(places)
+    return pa.concat_tables([people, pa.Table.from_pylist([_BLANK_PERSON], PEOPLE)]).take(places)
 
 
 def _new_folder() -> str:

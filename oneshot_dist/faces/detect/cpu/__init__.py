@@ -1,1 +1,1 @@
-"""YuNet's network on a CPU, in kernels that keep its large, thin layers in the cache."""
+"""Runs YuNet on a CPU, in kernels that keep its large, thin layers in the cache."""

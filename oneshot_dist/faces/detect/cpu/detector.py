@@ -17,7 +17,7 @@ from oneshot_dist.faces.detect.geometry import (
 
 
 class CpuDetector:
-    """The detector for the CPU. It is safe to call from several threads."""
+    """Runs YuNet on the CPU. It is safe to call from several threads."""
 
     def __init__(self, onnx_bytes: bytes, source: str) -> None:
         from oneshot_dist.faces.detect.cpu.network import Network  # importing Numba takes most of a second
@@ -38,7 +38,10 @@ class CpuDetector:
 
 
 def _shrunk(photo: np.ndarray, height: int, width: int) -> np.ndarray:
-    """OpenCV averages quickly only by whole factors. Below a factor of 2, interpolation skips no pixel."""
+    """Shrinks by halves and then interpolates the rest.
+
+    OpenCV averages quickly only by whole factors. Below a factor of 2, interpolation skips no pixel.
+    """
     while photo.shape[0] >= 2 * height and photo.shape[1] >= 2 * width:
         photo = cv2.resize(photo, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return photo if photo.shape[:2] == (height, width) else cv2.resize(photo, (width, height))

@@ -7,7 +7,7 @@ from oneshot_dist.faces.detect.layers import ChainStep, Plan
 
 
 class Network:
-    """It is safe to call from several threads."""
+    """Computes YuNet's heads for one photo. It is safe to call from several threads."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan

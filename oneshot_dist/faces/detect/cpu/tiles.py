@@ -30,8 +30,8 @@ class _TileModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.ArrayType(_VECTOR, PIXELS))
 
 
-def _places(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """Of each pixel, `step` floats apart from `start`. Nothing checks the array's bounds."""
+def _pointers(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """Returns a pointer for each pixel, `step` floats apart from `start`. Nothing checks the bounds."""
     array, start, step = arguments[:3]
     first = builder.gep(context.make_array(signature.args[0])(context, builder, array).data, [start])
     return [builder.gep(first, [builder.mul(step.type(pixel), step)]) for pixel in range(PIXELS)]
@@ -39,26 +39,26 @@ def _places(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
 
 def _reading(read: Callable[[Any, Any], Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        places = _places(context, builder, signature, arguments)
-        return cgutils.pack_array(builder, [read(builder, place) for place in places])
+        pointers = _pointers(context, builder, signature, arguments)
+        return cgutils.pack_array(builder, [read(builder, pointer) for pointer in pointers])
 
     return intrinsic(lambda _, array, start, step: (_TILE(array, types.intp, types.intp), generate))
 
 
-def _each_pixel(combine: Callable[..., Any], *tiles: Any) -> Any:
+def _per_pixel(combine: Callable[..., Any], *tiles: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pixels = zip(*(cgutils.unpack_tuple(builder, each) for each in arguments), strict=True)
+        pixels = zip(*(cgutils.unpack_tuple(builder, tile) for tile in arguments), strict=True)
         return cgutils.pack_array(builder, [combine(builder, *vectors) for vectors in pixels])
 
     return _TILE(*tiles), generate
 
 
-def _block(builder: Any, place: Any) -> Any:
-    return builder.load(builder.bitcast(place, _VECTOR.as_pointer()), align=4)
+def _block(builder: Any, pointer: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, _VECTOR.as_pointer()), align=4)
 
 
-def _one_value(builder: Any, place: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), builder.load(place), ir.IntType(32)(0))
+def _one_value(builder: Any, pointer: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), builder.load(pointer), ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
@@ -70,8 +70,8 @@ spread = _reading(_one_value)  # each pixel's one value, in all its lanes
 def store(_: Any, array: Any, start: Any, step: Any, tile: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vectors = cgutils.unpack_tuple(builder, arguments[3])
-        for place, vector in zip(_places(context, builder, signature, arguments), vectors, strict=True):
-            builder.store(vector, builder.bitcast(place, _VECTOR.as_pointer()), align=4)
+        for pointer, vector in zip(_pointers(context, builder, signature, arguments), vectors, strict=True):
+            builder.store(vector, builder.bitcast(pointer, _VECTOR.as_pointer()), align=4)
 
     return types.none(array, types.intp, types.intp, tile), generate
 
@@ -81,9 +81,9 @@ def multiply_add(_: Any, a: Any, b: Any, total: Any) -> Any:
     def combine(builder: Any, a: Any, b: Any, total: Any) -> Any:
         return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
 
-    return _each_pixel(combine, a, b, total)
+    return _per_pixel(combine, a, b, total)
 
 
 @intrinsic
 def larger(_: Any, a: Any, b: Any) -> Any:
-    return _each_pixel(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), a, b)
+    return _per_pixel(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), a, b)
