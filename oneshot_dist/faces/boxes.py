@@ -13,8 +13,6 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def whole_pixels(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
     """Returns the part of each box that lies inside the photo, rounded to whole pixels."""
-    starts, ends = (
-        corners.clip(0, [width, height]).round().astype(int)
-        for corners in (boxes[:, :2], boxes[:, :2] + boxes[:, 2:])
-    )
+    corners = np.stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    starts, ends = corners.clip(0, [width, height]).round().astype(int)
     return np.hstack([starts, ends - starts])

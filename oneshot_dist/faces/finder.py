@@ -65,11 +65,8 @@ def _require_recognisable(crop: np.ndarray, face: Faces) -> None:
     scores = recognisability(face_spectra(crop[None]), len(crop), face.landmarks, face.confidences)
     quality = scores.quality.item()
     if not is_recognisable(quality):
-        cause = (
-            "blurred or too small"
-            if scores.is_blurred[0]
-            else "tilted, upside down, turned away or partly hidden"
-        )
+        badly_posed = "tilted, upside down, turned away or partly hidden"
+        cause = "blurred or too small" if scores.is_blurred[0] else badly_posed
         raise BadImageError(
             "unrecognisable",
             f"the face is unrecognisable: it seems {cause} (quality {quality:.3f}, below {LEAST_QUALITY})",

@@ -43,21 +43,18 @@ def run(spec: IngestSpec) -> dict[str, Any]:
     stats = None
     if not (root / MANIFEST).is_file():
         with folder.working():
-            names, shards = (
-                shard_photos(listing, folder, spec, detector)
-                if listing
-                else shard_packed(packed, folder, spec.size)
-            )
+            if listing:
+                names, shards = shard_photos(listing, folder, spec, detector)
+            else:
+                names, shards = shard_packed(packed, folder, spec.size)
             stats = count_shards(root, shards, names)
             if not any(shard.images for shard in shards):
                 raise _nothing_usable(source, stats.skipped_photos)
             finish_shards(root, inputs, spec.size, detector, shards, stats)
     (root / SPILLS).delete_folder()
     finished = Shards.open(root)
-    return _summary(
-        finished,
-        stats or count_shards(root, finished.manifest.shards, finished.people()["name"].combine_chunks()),
-    )
+    stats = stats or count_shards(root, finished.manifest.shards, finished.people()["name"].combine_chunks())
+    return _summary(finished, stats)
 
 
 def finish_shards(

@@ -8,6 +8,7 @@ from oneshot_dist.files.labelled_photos import Listing
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shard
 from oneshot_dist.spec import IngestSpec
 
+_WORKER = "oneshot_dist.commands.ingest.cropper:Cropper"
 _SHARDS_WANTED = 64  # so that a small set still keeps many cores busy
 
 
@@ -21,9 +22,7 @@ def shard_photos(
         for key, (entry, name) in enumerate(listing.photos)
     ]
     tasks = _split_into_shards(pa.Table.from_pylist(rows))
-    shards = folder.write_shards(
-        "oneshot_dist.commands.ingest.cropper:Cropper", (folder.root, spec, detector), tasks
-    )
+    shards = folder.write_shards(_WORKER, (folder.root, spec, detector), tasks)
     return pa.array(listing.names, pa.string()), shards
 
 
@@ -33,6 +32,5 @@ def _split_into_shards(photos: pa.Table) -> pa.Table:
     # RandomState's streams never change, so a run resumed under a newer NumPy makes the same shards.
     shuffled = photos.take(np.random.RandomState(0).permutation(len(photos))).to_struct_array()
     shards = [shuffled[start : start + size].combine_chunks() for start in range(0, len(photos), size)]
-    return pa.table(
-        {"photos": pa.chunked_array([pa.ListArray.from_arrays([0, len(shard)], shard) for shard in shards])}
-    )
+    rows = [pa.ListArray.from_arrays([0, len(shard)], shard) for shard in shards]
+    return pa.table({"photos": pa.chunked_array(rows)})

@@ -18,6 +18,7 @@ from oneshot_dist.formats.tables import read_table, write_table
 from oneshot_dist.messages import notice
 
 LISTED = ["person_id", "name", "photos", "low_shot", "wikidata", "source"]
+_WIKIDATA_ID = re.compile(r"(?:https?://www\.wikidata\.org/\w+/)?(Q\d+)", re.IGNORECASE)
 
 
 def list_people(root: Location, containing: str | None = None) -> pa.Table:
@@ -30,11 +31,9 @@ def list_people(root: Location, containing: str | None = None) -> pa.Table:
 def classes_called(model: Model, who: str) -> list[int]:
     """Returns the rows of the active classes that have this id or, failing that, this name."""
     for column, wanted in (("person_id", model.manifest.merged.get(who, who)), ("name", clean_name(who))):
-        matches = (
-            pc.equal(model.people([column])[column], wanted).fill_null(False).to_numpy() & model.is_active
-        )
-        if matches.any():
-            return matches.nonzero()[0].tolist()
+        matches = pc.equal(model.people([column])[column], wanted).fill_null(False).to_numpy()
+        if rows := (matches & model.is_active).nonzero()[0].tolist():
+            return rows
     return []
 
 
@@ -54,9 +53,7 @@ def checked_details(name: str | None, wikidata: str | None, source: str | None) 
     """Validates and normalises a person's details, and returns the ones that were given."""
     if name is not None and not clean_name(name):
         raise OneShotError("a person's name cannot be empty")
-    item = re.fullmatch(
-        r"(?:https?://www\.wikidata\.org/\w+/)?(Q\d+)", (wikidata or "").strip(), re.IGNORECASE
-    )
+    item = _WIKIDATA_ID.fullmatch((wikidata or "").strip())
     if wikidata and not item:
         raise OneShotError(f"{wikidata!r} is not a Wikidata id such as Q42")
     details = {"name": name and clean_name(name), "wikidata": item and item[1].upper(), "source": source}
@@ -98,21 +95,16 @@ def merge(root: Location, who: str, into: str) -> dict[str, Any]:
         nonlocal person_id
         rows = [find_class(model, person) for person in (into, who)]
         kept, other = map(model.person, rows)
-        person_id = kept["person_id"]
+        person_id, other_id = kept["person_id"], other["person_id"]
         if rows[0] == rows[1]:
             return model.manifest
         if kept["wikidata"] and other["wikidata"] not in (None, kept["wikidata"]):
             raise OneShotError(f"{who} is {other['wikidata']} on Wikidata, and {into} is {kept['wikidata']}")
-        person = (
-            other
-            | {key: value for key, value in kept.items() if value}
-            | {"labels": kept["labels"] + other["labels"]}
-        )
-        aliases = model.manifest.merged | {other["person_id"]: other["person_id"]}
-        aliases = {
-            old: kept["person_id"] if new == other["person_id"] else new for old, new in aliases.items()
-        }
-        change = f"merge {other['person_id']} into {kept['person_id']}"
+        person = other | {key: value for key, value in kept.items() if value}
+        person["labels"] = kept["labels"] + other["labels"]
+        aliases = {old: person_id if new == other_id else new for old, new in model.manifest.merged.items()}
+        aliases[other_id] = person_id
+        change = f"merge {other_id} into {person_id}"
         return enrol(model.draft(change, merged=aliases), [Enrolment(person, rows, [])], change).manifest
 
     model = Model.revise(root, merged)

@@ -52,10 +52,8 @@ def write_page(model: Model, results: Results, out: Location, limit: int, named_
 
 def _with_pictures(faces: list[dict[str, Any]]) -> list[dict[str, Any]]:
     try:
-        return [
-            face | {"picture": encode_crop(crop)}
-            for face, crop in zip(faces, recrop(faces, _PICTURE_SIZE), strict=True)
-        ]
+        crops = recrop(faces, _PICTURE_SIZE)
+        return [face | {"picture": encode_crop(crop)} for face, crop in zip(faces, crops, strict=True)]
     except BadImageError as error:
         notice(f"warning: left out {faces[0]['path']}: {error.detail}")
         return []
@@ -83,14 +81,15 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
         by_face: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for earlier in results.decisions().to_pylist():
             by_face[earlier["face_id"]].append(earlier)
-        for new in (row for row in imported if row["face_id"] in paths):
+        found = [row for row in imported if row["face_id"] in paths]
+        for new in found:
             face = new["face_id"]
             by_face[face] = [earlier for earlier in by_face[face] if not _replaces(new, earlier, merged)]
-            by_face[face] += [] if new["decision"] == "undo" else [{"path": paths.get(face)} | new]
+            by_face[face] += [] if new["decision"] == "undo" else [{"path": paths[face]} | new]
         decisions = pa.Table.from_pylist([row for rows in by_face.values() for row in rows], DECISIONS)
         results.manifest.decisions = results.write("decisions", decisions)
         run.rename_all()
-    taken = [row["decision"] for row in imported if row["face_id"] in paths]
+    taken = [row["decision"] for row in found]
     return {
         "confirmed": taken.count("confirmed"),
         "rejected": taken.count("rejected"),
@@ -124,9 +123,8 @@ def _read_decisions(model: Model, file: Location) -> tuple[list[dict[str, Any]],
     if not file.is_file():
         raise OneShotError(f"{file}: no such file")
     imported, erased, tombstones = [], 0, Tombstones.read(model.root)
-    for line, (face_id, word, person_id, name) in read_csv(
-        file, ["face_id", "decision"], ["person_id", "person"]
-    ):
+    rows = read_csv(file, ["face_id", "decision"], ["person_id", "person"])
+    for line, (face_id, word, person_id, name) in rows:
         if not word:
             continue
         try:
@@ -143,14 +141,8 @@ def _read_decisions(model: Model, file: Location) -> tuple[list[dict[str, Any]],
             person = {} if decision == "undo" else model.person(_meant_class(model, person_id, name))
         except OneShotError as error:
             raise OneShotError(f"{file}, line {line}: {error}") from None
-        imported.append(
-            {
-                "face_id": face_id,
-                "decision": decision,
-                "person_id": person.get("person_id"),
-                "name": person.get("name"),
-            }
-        )
+        whom = {key: person.get(key) for key in ("person_id", "name")}
+        imported.append({"face_id": face_id, "decision": decision} | whom)
     return imported, erased
 
 

@@ -28,8 +28,7 @@ def rollback(root: Location, version: int | None = None) -> dict[str, Any]:
 
     def restored(latest: Model) -> ModelManifest:
         old = Model.open(root, version).manifest
-        return latest.draft(
-            f"rollback to {version}", **{name: value for name, value in old if name not in ("change", "made")}
-        ).manifest
+        fields = {name: value for name, value in old if name not in ("change", "made")}
+        return latest.draft(f"rollback to {version}", **fields).manifest
 
     return {"version": Model.revise(root, restored).version, "restored": version}

@@ -84,10 +84,8 @@ class _GraphReader:
         fine, doubled = self._producers[name].input
         resize = self._producers[doubled]
         (channels, stride), coarse = self._plan(fine), resize.input[0]
-        _require(
-            _attributes(resize).get("mode") == b"nearest" and self._plan(coarse) == (channels, 2 * stride),
-            resize,
-        )
+        _require(_attributes(resize).get("mode") == b"nearest", resize)
+        _require(self._plan(coarse) == (channels, 2 * stride), resize)
         self.steps[name] = MergeStep(fine, coarse)
         return _Map(channels, stride)
 
@@ -123,9 +121,8 @@ class _GraphReader:
         _require_window(node, kind)
         weights, bias = (self._weights[name] for name in node.input[1:])
         shape = (inputs, 1) if kind == DEPTHWISE else (len(bias), inputs)
-        _require(
-            weights.shape == (*shape, WINDOWS[kind], WINDOWS[kind]) and weights.dtype == np.float32, node
-        )
+        _require(weights.shape == (*shape, WINDOWS[kind], WINDOWS[kind]), node)
+        _require(weights.dtype == np.float32, node)
         return weights[:, ::-1] if kind == STEM else weights, bias  # YuNet takes BGR
 
     def _add_chain(self, name: str, source: str, layers: list[Layer]) -> None:
@@ -144,9 +141,8 @@ def _require_window(node: onnx.NodeProto, kind: int) -> None:
         "pads": (window // 3, 0),
         "dilations": (1, 1),
     }
-    _require(
-        all(set(given.get(name, [default])) == {value} for name, (value, default) in wanted.items()), node
-    )
+    for name, (value, default) in wanted.items():
+        _require(set(given.get(name, [default])) == {value}, node)
 
 
 def _require(holds: bool, node: onnx.NodeProto) -> None:

@@ -61,9 +61,8 @@ class OnnxEmbedder:
     def _keep_only_the_feature_output(self) -> None:
         """Drops outputs of one number a face, such as the norm that AdaFace gives beside its feature."""
         outputs, size = list(self.model.graph.output), self.crop_size or TEMPLATE_SIZE
-        results = self._run(
-            np.zeros((1, size, size, 3), np.uint8), "raw", [output.name for output in outputs]
-        )
+        blank = np.zeros((1, size, size, 3), np.uint8)
+        results = self._run(blank, "raw", [output.name for output in outputs])
         vectors = [output for output, result in zip(outputs, results, strict=True) if result.size > 1]
         if len(vectors) != 1:
             raise OneShotError(

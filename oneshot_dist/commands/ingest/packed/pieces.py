@@ -35,9 +35,8 @@ def find_packed(source: Location) -> list[FileEntry]:
         files = [source] if source.is_file() else expand_pattern(source)
     elif source.is_folder():
         children = sorted((child for child in source.children() if not child.name.startswith(".")), key=str)
-        files = [child for child in children if child.name == "train.rec"] or list(
-            filter(is_recordio, children)
-        )
+        recordio = list(filter(is_recordio, children))
+        files = [file for file in recordio if file.name == "train.rec"] or recordio
         if len(files) > 1:
             raise OneShotError(f"{source}: holds several .rec files; name the one to ingest")
         files = files or list(filter(_is_tar, children))

@@ -57,9 +57,8 @@ class Spiller:
                 files.append(f"{SPILLS}/{number}-{len(files)}.arrow")
                 self._write(files[-1], table, rng.integers(self._groups, size=len(table)))
         stored = write_table(self._root, f"{SPILLS}/{number}.parquet", pa.table({"label": labels}))
-        task_record(self._root, SPILLS, number).write(
-            Spilled(files=files, labels=stored, records=records).to_bytes()
-        )
+        spilled = Spilled(files=files, labels=stored, records=records)
+        task_record(self._root, SPILLS, number).write(spilled.to_bytes())
 
     def _write(self, path: str, table: pa.Table, groups: np.ndarray) -> None:
         batch = table.take(groups.argsort()).combine_chunks().to_batches()[0]
@@ -99,12 +98,10 @@ class Gatherer:
         for group in work["number"].to_pylist():
             samples = pa.Table.from_batches([self._read(spill, group) for spill in self._spills], _SPILL)
             order, size = np.random.default_rng([group, 1]).permutation(len(samples)), SHARD_PHOTOS[-1]
-            shards = [
-                self._fill(samples.take(order[start : start + size])).finish(
-                    self._root, f"{group:06d}-{start // size:03d}"
-                )
-                for start in range(0, len(order), size)
-            ]
+            shards = []
+            for start in range(0, len(order), size):
+                writer = self._fill(samples.take(order[start : start + size]))
+                shards.append(writer.finish(self._root, f"{group:06d}-{start // size:03d}"))
             task_record(self._root, "index", group).write(Written(shards=shards).to_bytes())
         return work
 

@@ -41,11 +41,9 @@ def shard_packed(
 def _check_against_index(files: list[FileEntry], records: int) -> None:
     """Compares the count of records with the .idx file's. Nothing else shows a cut between two records."""
     indexes = [Location(file.url[:-4] + ".idx") for file in files if is_recordio(Location(file.url))]
-    if (
-        indexes
-        and all(index.is_file() for index in indexes)
-        and (listed := sum(map(count_listed, indexes))) != records
-    ):
+    if not indexes or not all(index.is_file() for index in indexes):
+        return
+    if (listed := sum(map(count_listed, indexes))) != records:
         raise BadSourceError(
             f"{files[0].url}: has {records:,} records, but {indexes[0].name} lists {listed:,}; "
             "one is cut short"

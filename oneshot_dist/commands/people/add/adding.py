@@ -161,16 +161,14 @@ def _plan(model: Model, requests: list[Request], crops: _Crops, features: CropFe
         if number in trained_as:  # The person may have been renamed or merged since.
             row: int | None = find_class(model, trained_as[number])
         else:
-            row = _requested_class(
-                model, request, {person for jpeg in jpegs for person in owners[hash(jpeg)]}
-            )
+            photo_owners = {person for jpeg in jpegs for person in owners[hash(jpeg)]}
+            row = _requested_class(model, request, photo_owners)
         if row is None and tombstone and not request.new:
             reason = "someone of this name was erased; for another person with the same name, add --new"
             skipped |= dict.fromkeys(request.photos, reason)
             continue
-        known: dict[str, Any] = (
-            {"person_id": secrets.token_hex(8), "labels": []} if row is None else model.person(row)
-        )
+        new_person: dict[str, Any] = {"person_id": secrets.token_hex(8), "labels": []}
+        known = new_person if row is None else model.person(row)
         person = request.details | {key: value for key, value in known.items() if value is not None}
         entry = found.setdefault(person["person_id"], Enrolment(person, [] if row is None else [row], []))
         entry.photos.extend(
@@ -194,13 +192,9 @@ def _trained_crops(
             numbers.append(number)
             candidates.append(Candidates(row, usable, refused))
     ids = [model.person(entry.row)["person_id"] for entry in candidates]
-    return [
-        (number, model.manifest.merged.get(person_id, person_id), trained)
-        for number, person_id, trained in zip(
-            numbers, ids, find_trained(model, candidates, features), strict=True
-        )
-        if trained
-    ]
+    ids = [model.manifest.merged.get(person_id, person_id) for person_id in ids]
+    found = zip(numbers, ids, find_trained(model, candidates, features), strict=True)
+    return [(number, person_id, trained) for number, person_id, trained in found if trained]
 
 
 def _trained_rows(model: Model, requests: list[Request]) -> list[list[int]]:

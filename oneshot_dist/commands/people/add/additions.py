@@ -37,9 +37,8 @@ def one_person(
         raise OneShotError("give photos, and either a name or the id of someone enrolled")
     paths = []
     for place in map(Location.of, photos):
-        if not (
-            found := sorted(photo.url for photo in list_photos(place)) if place.is_folder() else [place.url]
-        ):
+        found = sorted(photo.url for photo in list_photos(place)) if place.is_folder() else [place.url]
+        if not found:
             raise OneShotError(f"{place}: no photos found")
         paths += found
     return Request(checked_details(name, wikidata, source), dict.fromkeys(paths, source), person_id, new)

@@ -64,10 +64,8 @@ def _by_features(
     is_known = (dequantize(quantize(given)) @ kept.T).amax(1) >= 1 - _PHOTO_TOLERANCE * scale
     if len(crops) >= person.photo_count:
         members = _nearest_subset(given, person.centre, person.photo_count)
-        if (
-            torch.cosine_similarity(given[members].sum(0), person.centre, dim=0)
-            >= 1 - _MEAN_TOLERANCE * scale
-        ):
+        cosine = torch.cosine_similarity(given[members].sum(0), person.centre, dim=0)
+        if cosine >= 1 - _MEAN_TOLERANCE * scale:
             is_known |= members
     return {crop for crop, known in zip(crops, is_known.tolist(), strict=True) if known} & set(entry.usable)
 

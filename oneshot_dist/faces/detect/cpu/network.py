@@ -20,9 +20,8 @@ class Network:
         maps = {self._plan.photo: np.ascontiguousarray(photo)[:, None]}
         for name, step in self._plan.steps.items():
             if isinstance(step, ChainStep):
-                maps[name] = self._chains[name](
-                    maps[step.source], height // step.stride, width // step.stride
-                )
+                chain = self._chains[name]
+                maps[name] = chain(maps[step.source], height // step.stride, width // step.stride)
             else:
                 maps[name] = merged(maps[step.fine], maps[step.coarse])
         return [maps[name][:, 0] for name in self._plan.heads]
