@@ -61,7 +61,7 @@ class Checkpoints:
     def commit(self, number: int, checkpoint: Checkpoint, folder: str) -> None:
         """Also removes older checkpoints, and any that were left half-written."""
         # Listed first: a worker may begin the next checkpoint as soon as this one counts.
-        others = [each for each in (self.root / "states").children() if each.name != folder]
+        others = [state for state in (self.root / "states").children() if state.name != folder]
         try:
             self._log.commit(number, checkpoint)
         except FileExistsError:

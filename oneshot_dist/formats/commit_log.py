@@ -30,7 +30,7 @@ class CommitLog[R: Record]:
         self._file(number).delete()
 
     def forget_before(self, number: int) -> None:
-        map_threaded(Location.delete, [self._file(each) for each in self.numbers() if each < number])
+        map_threaded(Location.delete, [self._file(older) for older in self.numbers() if older < number])
 
     def commit(self, number: int, record: R) -> None:
         """Raises FileExistsError if another writer took the number."""

@@ -128,7 +128,7 @@ def test_our_own_name_still_follows_the_results_and_a_moved_box_stays(archive, f
 
 
 @pytest.mark.parametrize(
-    ("theirs", "regions", "clashes"),
+    ("their_region", "regions", "clashes"),
     [
         (mwg("Aunt May"), ["Aunt May"], 1),
         (mwg("Person_03"), ["Person_03"], 0),
@@ -143,8 +143,8 @@ def test_our_own_name_still_follows_the_results_and_a_moved_box_stays(archive, f
         ),
     ],
 )
-def test_a_face_that_has_their_region_gets_no_second(archive, theirs, regions, clashes):
-    exiftool(theirs, archive.sidecar)
+def test_a_face_that_has_their_region_gets_no_second(archive, their_region, regions, clashes):
+    exiftool(their_region, archive.sidecar)
     before = read_xmp(archive.sidecar)
     archive.tag({"a.jpg": [ANN]})
     assert archive.export()["clashes"] == clashes and region_names(archive.sidecar) == regions

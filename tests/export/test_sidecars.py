@@ -48,8 +48,12 @@ def test_what_people_wrote_stays_and_what_we_wrote_is_retracted(gallery, tmp_pat
             "A caption",
             ["Grandma", name_of(3), name_of(0)],
         )
-        assert [each["Name"] for each in tags["RegionInfo"]["RegionList"]] == ["Rex", name_of(0), name_of(3)]
-        assert [each["PersonName"] for each in tags["PersonInImageWDetails"]] == [name_of(0), name_of(3)]
+        assert [region["Name"] for region in tags["RegionInfo"]["RegionList"]] == [
+            "Rex",
+            name_of(0),
+            name_of(3),
+        ]
+        assert [person["PersonName"] for person in tags["PersonInImageWDetails"]] == [name_of(0), name_of(3)]
         assert read_xmp(out / "sub/b.jpg.xmp")["PersonInImage"] == [name_of(2)]
 
     subprocess.run(["exiftool", "-q", "-overwrite_original", "-Rating=5", corpus / "a.xmp"], check=True)

@@ -51,9 +51,9 @@ def test_any_nights_leave_the_last_word_and_a_feed_that_catches_up_from_any_run(
     for since, copy in copies.items():
         copy, feed = (
             dict(copy),
-            [row for some in read_changes(Results.open(root), since) for row in some.to_pylist()],
+            [row for table in read_changes(Results.open(root), since) for row in table.to_pylist()],
         )
-        tags = {each for each in copy.items() if each[1]}
+        tags = {entry for entry in copy.items() if entry[1]}
         for row in feed:
             tag = row["face_id"], row["person_id"]
             if row["change"] == "retracted":
@@ -61,14 +61,14 @@ def test_any_nights_leave_the_last_word_and_a_feed_that_catches_up_from_any_run(
             else:
                 copy[row["face_id"]] = row["person_id"]
                 tags |= {tag} if row["person_id"] else set()
-        assert copy == copies[run] and tags == {each for each in copy.items() if each[1]}
+        assert copy == copies[run] and tags == {entry for entry in copy.items() if entry[1]}
         assert since != run or not feed
 
 
 def test_many_nights_leave_few_files(gallery, tmp_path):
     (tmp_path / "parts").mkdir(), (tmp_path / "parts/mine.txt").touch()
     for number in range(64):
-        night(tmp_path, gallery.model, {f"{number}-{each}": [(0, 0.9)] for each in range(3)})
+        night(tmp_path, gallery.model, {f"{number}-{index}": [(0, 0.9)] for index in range(3)})
     results = Results.open(Location.of(tmp_path))
     assert len(named(results)) == 192 and len(results.manifest.buckets[0].parts) <= 6
     assert len(list(tmp_path.glob("parts/*.detections.*"))) <= 12 and (tmp_path / "parts/mine.txt").exists()
@@ -93,7 +93,7 @@ def test_a_listing_that_lacks_most_files_retracts_nothing_unless_told(gallery, t
     )
     monkeypatch.setattr(job, "FILES_A_BUCKET", 2)
     (tmp_path / "list.csv").write_text(
-        "path,size,etag\n" + "".join(f"/corpus/{each % 9}.jpg,1,s\n" for each in range(10))
+        "path,size,etag\n" + "".join(f"/corpus/{index % 9}.jpg,1,s\n" for index in range(10))
     )
     command = "tag", gallery.model, tmp_path / "list.csv", "--out", tmp_path / "results"
     assert "lacks 2,991 of the 3,000 files" in refused(*command)

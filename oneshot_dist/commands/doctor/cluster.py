@@ -17,26 +17,28 @@ def resources() -> str:
     return f"{len(_nodes())} nodes, {cpus} cores, {gpus} GPUs"
 
 
-def same_on_all(describe: Callable[[], str]) -> str:
-    if odd := [(node, text) for node, text in on_every_node(describe) if text != describe()]:
-        raise OneShotError(f"{odd[0][0]} differs from the head: {odd[0][1]}")
+def same_on_all_nodes(describe: Callable[[], str]) -> str:
+    if differing := [(node, text) for node, text in on_every_node(describe) if text != describe()]:
+        raise OneShotError(f"{differing[0][0]} differs from the head: {differing[0][1]}")
     return "all have the head's versions"
 
 
 def collective() -> str:
     """A sum over every GPU by NCCL, or else over every node with a core by Gloo."""
     gpus = [node for node in _nodes() for _ in range(int(node["Resources"].get("GPU", 0)))]
-    seats, backend = (
+    nodes, backend = (
         gpus or [node for node in _nodes() if node["Resources"].get("CPU")],
         "nccl" if gpus else "gloo",
     )
-    kind = ray.remote(num_cpus=0, num_gpus=int(bool(gpus)))(_Rank)
-    ranks = [kind.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in seats]
+    actor = ray.remote(num_cpus=0, num_gpus=int(bool(gpus)))(_Rank)
+    ranks = [actor.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in nodes]
     try:
-        meeting = (
-            f"tcp://{seats[0]['NodeManagerAddress']}:{ray.get(ranks[0].free_port.remote(), timeout=_SECONDS)}"
+        init_method = (
+            f"tcp://{nodes[0]['NodeManagerAddress']}:{ray.get(ranks[0].free_port.remote(), timeout=_SECONDS)}"
         )
-        calls = [rank.add.remote(backend, meeting, number, len(ranks)) for number, rank in enumerate(ranks)]
+        calls = [
+            rank.add.remote(backend, init_method, number, len(ranks)) for number, rank in enumerate(ranks)
+        ]
         sums = ray.get(calls, timeout=2 * _SECONDS)
     except ray.exceptions.GetTimeoutError:
         raise OneShotError("no answer in time: are the GPUs busy, or ports between nodes closed?") from None
@@ -57,10 +59,10 @@ class _Rank:
         with socket.create_server((ray.util.get_node_ip_address(), 0)) as server:
             return server.getsockname()[1]
 
-    def add(self, backend: str, meeting: str, rank: int, size: int) -> float:
+    def add(self, backend: str, init_method: str, rank: int, size: int) -> float:
         import torch
         import torch.distributed as dist
 
-        dist.init_process_group(backend, meeting, timedelta(seconds=_SECONDS), size, rank)
+        dist.init_process_group(backend, init_method, timedelta(seconds=_SECONDS), size, rank)
         dist.all_reduce(total := torch.tensor(rank + 1.0, device="cuda" if backend == "nccl" else "cpu"))
         return float(total)

@@ -22,13 +22,13 @@ _DECODERS = ("oneshot_dist.files.images", "av", "torchcodec.decoders")
 def run(spec: DoctorSpec) -> dict[str, Any]:
     checks: dict[str, Callable[[], str]] = {"versions": _versions, "decoders": _decoders, "machine": _machine}
     checks |= {name: partial(_hub_file, name) for name in ("yunet", "sface")}
-    checks |= {path: partial(_place, Location.of(path)) for path in spec.paths}
+    checks |= {path: partial(_check_path, Location.of(path)) for path in spec.paths}
     if not is_embedded():
         from oneshot_dist.commands.doctor import cluster
 
         checks |= {
             "cluster": cluster.resources,
-            "nodes": lambda: cluster.same_on_all(_versions),
+            "nodes": lambda: cluster.same_on_all_nodes(_versions),
             "collective": cluster.collective,
         }
     summary, failed = {}, []
@@ -59,14 +59,14 @@ def _machine() -> str:
     import psutil
     import torch
 
-    cards = []
+    gpus = []
     for number in range(torch.cuda.device_count()):
         torch.ones(8, 8, device=f"cuda:{number}").square().sum().item()  # a wrong driver fails only here
-        card = torch.cuda.get_device_properties(number)
-        cards.append(f"{card.name} with {card.total_memory / 2**30:.0f} GiB")
+        gpu = torch.cuda.get_device_properties(number)
+        gpus.append(f"{gpu.name} with {gpu.total_memory / 2**30:.0f} GiB")
     shared = psutil.disk_usage("/dev/shm").total / 2**30
     memory = f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {shared:.1f} GiB shared"
-    return f"{local_cores()} cores, {memory}, {', '.join(cards) or 'no GPU'}"
+    return f"{local_cores()} cores, {memory}, {', '.join(gpus) or 'no GPU'}"
 
 
 def _hub_file(name: str) -> str:
@@ -82,7 +82,7 @@ def _hub_file(name: str) -> str:
     return "downloaded, and its checksum is right"
 
 
-def _place(place: Location) -> str:
+def _check_path(place: Location) -> str:
     """Only a model's files are read; any other place is written to as well."""
     if place.is_file():
         return "a readable file" if place.read_range(0, 1) else "an empty file"
@@ -90,18 +90,18 @@ def _place(place: Location) -> str:
         for file in model.manifest.files():
             file.read(place)
         return f"a model at version {model.version}, with every file whole"
-    holds = "holds files" if next(place.files(), None) else "empty"
+    contents = "holds files" if next(place.files(), None) else "empty"
     probe = place / f".oneshot-probe-{secrets.token_hex(4)}"
     try:
         probe.create(b"first")
     except OSError as error:
-        if holds == "empty":
+        if contents == "empty":
             raise
-        return f"{holds}; read-only ({error}), so only for input"
+        return f"{contents}; read-only ({error}), so only for input"
     try:
         probe.create(b"second")
     except FileExistsError:
-        return f"{holds}; writable, and a second writer is refused"
+        return f"{contents}; writable, and a second writer is refused"
     finally:
         probe.delete()
     raise OneShotError("it ignores If-None-Match, so two writers could overwrite each other")

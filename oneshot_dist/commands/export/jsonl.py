@@ -28,7 +28,7 @@ def _as_json(cells: pa.Array) -> pa.Array:
     if not pa.types.is_string(cells.type):
         numbers = pc.if_else(pc.is_finite(cells), cells, None) if pa.types.is_floating(cells.type) else cells
         return numbers.cast(pa.string()).fill_null("null")
-    is_odd = pc.match_substring_regex(cells, r'["\\\x00-\x1f]').fill_null(False)
-    escaped = [json.dumps(text, ensure_ascii=False) for text in cells.filter(is_odd).to_pylist()]
+    needs_escaping = pc.match_substring_regex(cells, r'["\\\x00-\x1f]').fill_null(False)
+    escaped = [json.dumps(text, ensure_ascii=False) for text in cells.filter(needs_escaping).to_pylist()]
     quoted = pc.binary_join_element_wise('"', cells, '"', "").fill_null("null")
-    return pc.replace_with_mask(quoted, is_odd, pa.array(escaped, pa.string()))
+    return pc.replace_with_mask(quoted, needs_escaping, pa.array(escaped, pa.string()))

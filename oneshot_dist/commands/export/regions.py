@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from oneshot_dist.commands.export.rdf import Element, field, find
 
 Face = dict[str, Any]  # a row of the tags table
-Area = tuple[float, float, float, float]  # centre x and y, width and height, as shares of the stored image
+Area = tuple[float, float, float, float]  # centre x and y, width and height, as fractions of the stored image
 
 MWG_REGIONS = ".//mwg-rs:RegionList/*/rdf:li"
 
@@ -50,14 +50,14 @@ def read_labels(rdf: Element, face: Face) -> Iterator[Label]:
     for region in find(rdf, ".//Iptc4xmpExt:ImageRegion/*/rdf:li"):
         box = _numbers([field(region, f"Iptc4xmpExt:rb{side}") for side in "XYWH"])
         if field(region, "Iptc4xmpExt:rbUnit") == "pixel":
-            box = _as_shares(box, size)
+            box = _as_fractions(box, size)
         for name in find(region, ".//Iptc4xmpExt:PersonInImage//rdf:li/text()"):
             yield Label(name.strip(), _centred(box))
 
 
 def mwg_area(region: Element, size: tuple[int, int]) -> Area | None:
     area = _numbers([field(region, f"stArea:{side}") for side in "xywh"])
-    return _as_shares(area, size) if field(region, "stArea:unit") == "pixel" else area
+    return _as_fractions(area, size) if field(region, "stArea:unit") == "pixel" else area
 
 
 def same_name(first: str, second: str) -> bool:
@@ -76,7 +76,7 @@ def stored_size(face: Face) -> tuple[int, int]:
 
 
 def stored_area(face: Face) -> Area:
-    """MWG's centre and size, as shares of the image as it is stored, before EXIF turns it."""
+    """MWG's centre and size, as fractions of the image as it is stored, before EXIF turns it."""
     w, h = face["width"] / face["image_width"], face["height"] / face["image_height"]
     x, y = face["left"] / face["image_width"] + w / 2, face["top"] / face["image_height"] + h / 2
     x = 1 - x if face["orientation"] in (2, 3, 6, 7) else x
@@ -92,7 +92,7 @@ def _numbers(texts: list[str]) -> Area | None:
     return x, y, width, height
 
 
-def _as_shares(box: Area | None, size: tuple[int, int]) -> Area | None:
+def _as_fractions(box: Area | None, size: tuple[int, int]) -> Area | None:
     return box and (box[0] / size[0], box[1] / size[1], box[2] / size[0], box[3] / size[1])
 
 

@@ -67,7 +67,7 @@ class Xmp:
 
     def remove_ours(self, faces: list[Face]) -> None:
         """Removes all that this program wrote. `faces` are the photo's named faces as they are now."""
-        self._hand_over_corrected_regions(faces)
+        self._mark_corrected_regions(faces)
         for region in find(self._rdf, _OUR_REGIONS):
             self._removed_regions[field(region, "oneshot:FaceId")] = region
             rdf.remove_item(region)
@@ -78,7 +78,7 @@ class Xmp:
 
     def remove_people(self, person_ids: Container[str], face_ids: Container[str]) -> None:
         """Removes what this program wrote about some people, who were named on the faces `face_ids`."""
-        self._hand_over_corrected_regions([])
+        self._mark_corrected_regions([])
         names = set()
         for person in find(self._rdf, _OUR_PEOPLE):
             if field(person, "Iptc4xmpExt:PersonId").removeprefix(OUR_ID) in person_ids:
@@ -143,7 +143,7 @@ class Xmp:
         add_structure(regions, "mwg-rs:AppliedToDimensions", dimensions)
         return add_child(add_child(regions, "mwg-rs:RegionList"), "rdf:Bag")
 
-    def _hand_over_corrected_regions(self, faces: list[Face]) -> None:
+    def _mark_corrected_regions(self, faces: list[Face]) -> None:
         """Finds this program's regions whose name a person has changed, and marks them as theirs."""
         regions, written = find(self._rdf, _OUR_REGIONS), self._written_names()
         current = {face["face_id"]: _xml_name(face) for face in faces}
@@ -151,7 +151,7 @@ class Xmp:
         # the order of their first region. If that order still holds, no name went to another's face.
         names = [field(region, "mwg-rs:Name") for region in regions]
         is_in_order = list(dict.fromkeys(names)) == list(dict.fromkeys(written))
-        for place, (region, name) in enumerate(zip(regions, names, strict=True)):
+        for position, (region, name) in enumerate(zip(regions, names, strict=True)):
             face_id = field(region, "oneshot:FaceId")
             if digest := field(region, "oneshot:NameDigest"):
                 is_ours = digest == _name_digest(name)
@@ -160,7 +160,7 @@ class Xmp:
             elif current.get(face_id) == name:
                 is_ours = True
             elif len(regions) == len(written):
-                is_ours = name == written[place]
+                is_ours = name == written[position]
             else:
                 is_ours = current.get(face_id) not in written and (is_in_order or face_id not in current)
             if not is_ours:

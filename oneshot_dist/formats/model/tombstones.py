@@ -40,7 +40,7 @@ class Tombstones:
 
     @property
     def ids(self) -> set[str]:
-        return {each for tombstone in self.all for each in tombstone.ids}
+        return {person_id for tombstone in self.all for person_id in tombstone.ids}
 
     def new(self, ids: list[str], names: set[str], labels_of_others: list[str]) -> Tombstone:
         """Makes a tombstone that matches the names in any letter case, but matches nobody else's label."""
@@ -73,7 +73,7 @@ class Tombstones:
         return [match(name) if name else None for name in names]
 
     def require_finished(self) -> None:
-        if unfinished := next((each for each in self.all if not each.finished), None):
+        if unfinished := next((tombstone for tombstone in self.all if not tombstone.finished), None):
             raise OneShotError(
                 f"{self.root}: an erase has not finished. If it is not running, complete it with "
                 f"`oneshot people erase {self.root} {unfinished.ids[0]}`"

@@ -132,7 +132,9 @@ class Uses:
     @cached_property
     def _trainings(self) -> list[ModelManifest]:
         return list(
-            {each.manifest.id: each.manifest for each in self._model.versions(self._model.root)}.values()
+            {
+                version.manifest.id: version.manifest for version in self._model.versions(self._model.root)
+            }.values()
         )
 
     @property
@@ -142,20 +144,20 @@ class Uses:
     def _from_path(self, path: str) -> Use:
         """Completes a bare path with where the model probably was, from where it was trained to."""
         place, model = Location(path), self._model
-        homes = [home for training in self._trainings for home in _possible_homes(training, place)]
+        roots = [root for training in self._trainings for root in _possible_roots(training, place)]
         folders = set(PurePosixPath(path).parents)
-        homes.sort(
-            key=lambda home: -len(folders.intersection(PurePosixPath(home.url).parents))
+        roots.sort(
+            key=lambda root: -len(folders.intersection(PurePosixPath(root.url).parents))
         )  # nearest first
-        uses = [Use(place=path, model=home.url) for home in homes]
-        for home, use in zip(homes, uses, strict=True):
-            if is_same_place(home, model.root):
+        uses = [Use(place=path, model=root.url) for root in roots]
+        for root, use in zip(roots, uses, strict=True):
+            if is_same_place(root, model.root):
                 return use
             if self._original_remains(use):
-                if path in self._training_shards or self._is_recorded_by(home, place):
+                if path in self._training_shards or self._is_recorded_by(root, place):
                     return use
                 return Use(place=path, model=model.root.url)  # This copy recorded it, after it was made.
-        moved = (use for use in uses if self._companion(use))
+        moved = (use for use in uses if self._moved_with_model(use))
         return next(moved, Use(place=path, model=model.root.url))
 
     def _was_downloaded_from(self, place: Location) -> bool:
@@ -174,8 +176,8 @@ class Uses:
         recorded = Location(use.place)
         if is_same_place(Location(use.model), self._model.root):
             return self._examine(recorded)
-        if companion := self._companion(use):
-            return self._examine(companion)
+        if moved := self._moved_with_model(use):
+            return self._examine(moved)
         if self._original_remains(use):
             return Place(recorded, belongs_to=use.model)
         return self._examine(recorded)
@@ -188,7 +190,7 @@ class Uses:
         except OSError, OneShotError:  # When in doubt, nothing of the original's is touched.
             return True
 
-    def _companion(self, use: Use) -> Location | None:
+    def _moved_with_model(self, use: Use) -> Location | None:
         """Returns the place that was moved or copied together with the model, if there is one."""
         recorded = Location(use.place)
         moved = moved_along(recorded, Location(use.model), self._model.root)
@@ -218,14 +220,14 @@ class Uses:
         return Place(place)
 
 
-def _possible_homes(training: ModelManifest, place: Location) -> list[Location]:
+def _possible_roots(training: ModelManifest, place: Location) -> list[Location]:
     """Where a training may have written its model. A relative `out` was stored without the working folder."""
     out = training.spec.get("out") or "."
     if out.startswith(("/", "~")) or "://" in out:
         return [Location.of(out)]
     ending = [part for part in PurePosixPath(out).parts if part != ".."]
-    nearby = (each for each in (place, Location(training.shards)) if each.is_local)
-    folders = dict.fromkeys(folder for each in nearby for folder in PurePosixPath(each.url).parents)
+    nearby = (path for path in (place, Location(training.shards)) if path.is_local)
+    folders = dict.fromkeys(folder for path in nearby for folder in PurePosixPath(path.url).parents)
     return [Location.of(folder.joinpath(*ending)) for folder in folders]
 
 

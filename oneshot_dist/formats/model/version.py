@@ -108,7 +108,7 @@ class Model:
     def versions(cls, root: Location) -> Iterator[Model]:
         log = CommitLog(root, ModelManifest)
         numbers = log.numbers()
-        return (cls(root, *each) for each in zip(numbers, map_threaded(log.load, numbers), strict=True))
+        return (cls(root, *commit) for commit in zip(numbers, map_threaded(log.load, numbers), strict=True))
 
     @classmethod
     def commit(cls, root: Location, make: Callable[[Model | None], ModelManifest]) -> Model:
@@ -253,8 +253,8 @@ class Model:
         rows, owners = self.rows_of(ids), self.people(["person_id"])["person_id"]
         crops: dict[str, bytes] = {}
         for file in self.manifest.references if len(rows) else ():
-            for each in read_table(self.root, file).filter(pc.field("row").isin(rows)).to_pylist():
-                crops.setdefault(owners[each["row"]].as_py(), each["jpeg"])
+            for reference in read_table(self.root, file).filter(pc.field("row").isin(rows)).to_pylist():
+                crops.setdefault(owners[reference["row"]].as_py(), reference["jpeg"])
         return crops
 
 

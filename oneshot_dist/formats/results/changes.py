@@ -18,7 +18,7 @@ _PUBLISHED = [*_TAG, "status", "decision", "person"]
 
 def differences(before: pa.Table, after: pa.Table) -> pa.Table:
     """Notes for two sets of decided rows. `existed` marks a row as it was; the others are new or changed."""
-    was, now = (_keys(each, _PUBLISHED) for each in (before, after))
+    was, now = (_keys(rows, _PUBLISHED) for rows in (before, after))
     notes = []
     for rows, keys, others, existed in ((before, was, now, True), (after, now, was, False)):
         changed = rows.select(_TAG).filter(pc.invert(pc.is_in(keys, others)))
@@ -33,17 +33,17 @@ def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
         tags = resolver.tags(rows)
         old = notes.filter(notes["existed"]).group_by(_TAG, use_threads=False).aggregate([])
         # A row that is still there is retracted only if it has lost a name.
-        stands = pc.if_else(
+        is_current = pc.if_else(
             pc.is_valid(old["person_id"]),
             pc.is_in(_keys(old, _TAG), _keys(tags, _TAG)),
             pc.is_in(_keys(old, _ROW), _keys(tags, _ROW)),
         )
-        retracted = old.filter(pc.invert(stands))
+        retracted = old.filter(pc.invert(is_current))
         retracted = retracted.append_column("person", resolver.names(retracted["person_id"]))
         added = tags.filter(pc.is_in(_keys(tags, _ROW), _keys(notes, _ROW))) if since else tags
         both = (
-            each.append_column("change", pa.repeat(word, len(each)))
-            for word, each in (("retracted", retracted), ("added", added))
+            table.append_column("change", pa.repeat(word, len(table)))
+            for word, table in (("retracted", retracted), ("added", added))
         )
         yield pa.concat_tables(both, promote_options="default").select(FEED_COLUMNS)
 
@@ -62,10 +62,10 @@ def touched_rows(
             nothing = rows[:0].select(_ROW).append_column("person_id", pa.array([], pa.string()))
             yield nothing.append_column("existed", pa.array([], pa.bool_())), rows
         return
-    files = (read_table(results.root, each.file) for each in results.manifest.changes if each.run > since)
-    notes = [each if only is None else each.filter(only) for each in files]
-    for bucket, own in results.split(pa.concat_tables(notes)) if notes else ():
-        yield own, results.read(bucket, paths=own["path"]).sort_by("path")
+    files = (read_table(results.root, entry.file) for entry in results.manifest.changes if entry.run > since)
+    notes = [table if only is None else table.filter(only) for table in files]
+    for bucket, bucket_notes in results.split(pa.concat_tables(notes)) if notes else ():
+        yield bucket_notes, results.read(bucket, paths=bucket_notes["path"]).sort_by("path")
 
 
 def _keys(rows: pa.Table, columns: list[str]) -> pa.ChunkedArray:

@@ -8,7 +8,7 @@ from oneshot_dist.faces.boxes import overlaps
 from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.formats.results.snapshot import DECISIONS, Results
 
-_SAME_FACE = 0.5
+_SAME_FACE_OVERLAP = 0.5
 
 
 def follow_faces(results: Results, old: pa.Table, new: pa.Table) -> bool:
@@ -26,11 +26,11 @@ def follow_faces(results: Results, old: pa.Table, new: pa.Table) -> bool:
     for face in lost.to_pylist():
         others = new.filter((pc.field("path") == face["path"]) & pc.field("face_id").is_valid()).to_pylist()
         others = [other for other in others if _same_picture(face, other)]
-        if others and (shares := overlaps(_boxes([face]), _boxes(others))[0]).max() >= _SAME_FACE:
-            moves[face["face_id"]] = others[shares.argmax()]["face_id"]
+        if others and (overlap := overlaps(_boxes([face]), _boxes(others))[0]).max() >= _SAME_FACE_OVERLAP:
+            moves[face["face_id"]] = others[overlap.argmax()]["face_id"]
     if moves:
         moved = [
-            each | {"face_id": moves.get(each["face_id"], each["face_id"])} for each in decisions.to_pylist()
+            row | {"face_id": moves.get(row["face_id"], row["face_id"])} for row in decisions.to_pylist()
         ]
         results.manifest.decisions = results.write("decisions", pa.Table.from_pylist(moved, DECISIONS))
     return bool(moves)

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 class Likeness(NamedTuple):
     centres: np.ndarray
-    least: float  # the cosine from which a face may be theirs
+    min_cosine: float  # the cosine from which a face may be theirs
 
 
 def count_tags(root: Location, ids: list[str]) -> int:
-    results, is_theirs = Results.open(root), pc.field("candidate_id").isin(ids)
+    results, is_person = Results.open(root), pc.field("candidate_id").isin(ids)
     return sum(
-        len(results.read(each, ["path", "status", "candidate_id"]).filter(is_theirs))
-        for each in results.buckets
+        len(results.read(bucket, ["path", "status", "candidate_id"]).filter(is_person))
+        for bucket in results.buckets
     )
 
 
@@ -44,26 +44,26 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
     dropped, since there is no telling which are the person's.
     """
     results, manifest = run.results, run.results.manifest
-    is_theirs = pc.field("person_id").isin(ids)
+    is_person = pc.field("person_id").isin(ids)
     run.spared.clear()
     for naming in manifest.namings.values():
-        naming.people = results.write("people", read_table(results.root, naming.people).filter(~is_theirs))
+        naming.people = results.write("people", read_table(results.root, naming.people).filter(~is_person))
         naming.merged = {old: new for old, new in naming.merged.items() if old not in ids and new not in ids}
     decisions = results.decisions()
-    confirmed = decisions.filter(is_theirs & (pc.field("decision") == "confirmed"))["face_id"].to_pylist()
-    manifest.decisions = results.write("decisions", decisions.filter(~is_theirs))
-    namer_before, run.resolver = run.resolver, NameResolver(results)
+    confirmed = decisions.filter(is_person & (pc.field("decision") == "confirmed"))["face_id"].to_pylist()
+    manifest.decisions = results.write("decisions", decisions.filter(~is_person))
+    old_resolver, run.resolver = run.resolver, NameResolver(results)
     faces = 0
     for bucket in results.buckets:
         old = results.read(bucket)
-        new, theirs = _without(old, ids), old.filter(pc.field("candidate_id").isin(ids))["face_id"]
+        new, matched = _without(old, ids), old.filter(pc.field("candidate_id").isin(ids))["face_id"]
         results.replace(bucket, new)  # even if it is the same, since it may hide older rows
-        run.note(differences(namer_before.decide(old), run.resolver.decide(new)))
+        run.note(differences(old_resolver.decide(old), run.resolver.decide(new)))
         stored = manifest.buckets[bucket]
         stored.embeddings = [kept for kept in stored.embeddings if kept.embedder in likeness]
         alike = _kept_faces_like(results, bucket, likeness)
-        results.drop_embeddings(bucket, "face_id", pa.array(theirs.to_pylist() + confirmed + alike))
-        faces += len(theirs)
+        results.drop_embeddings(bucket, "face_id", pa.array(matched.to_pylist() + confirmed + alike))
+        faces += len(matched)
     run.commit()
     return faces
 
@@ -72,9 +72,9 @@ def _without(rows: pa.Table, ids: list[str]) -> pa.Table:
     """The next run of tag finds those faces another candidate."""
     by_mlr, by_ntuple = (pc.is_in(rows[f"{prefix}candidate_id"], pa.array(ids)) for prefix in ("", "ntuple_"))
     rows = with_column(rows, "gallery", pc.if_else(by_mlr, UNMATCHED, rows["gallery"]))
-    for prefix, is_theirs in (("", by_mlr), ("ntuple_", by_ntuple)):
+    for prefix, is_person in (("", by_mlr), ("ntuple_", by_ntuple)):
         for name in (f"{prefix}candidate_id", f"{prefix}score"):
-            rows = with_column(rows, name, pc.if_else(is_theirs, None, rows[name]))
+            rows = with_column(rows, name, pc.if_else(is_person, None, rows[name]))
     return rows
 
 
@@ -82,9 +82,9 @@ def _kept_faces_like(results: Results, bucket: int, likeness: dict[str, Likeness
     """A face that was scored before they were enrolled has someone else as its candidate."""
     found = []
     for kept in results.manifest.buckets[bucket].embeddings:
-        faces, (centres, least) = read_table(results.root, kept.file), likeness[kept.embedder]
+        faces, (centres, min_cosine) = read_table(results.root, kept.file), likeness[kept.embedder]
         values = np.frombuffer(b"".join(faces["feature"].to_pylist()), np.float32)
         features = values.reshape(-1, centres.shape[1])
-        alike = (features @ centres.T).max(1) >= least * np.linalg.norm(features, axis=1)
+        alike = (features @ centres.T).max(1) >= min_cosine * np.linalg.norm(features, axis=1)
         found += faces["face_id"].filter(alike).to_pylist()
     return found

@@ -95,21 +95,24 @@ class Run:
 
     def adopt(self, model: Model, min_face: int | None = None) -> None:
         """Applies a model version's names and threshold to old matches too, and notes what that changes."""
-        results, manifest, theirs = self.results, self.results.manifest, model.manifest
+        results, manifest, model_manifest = self.results, self.results.manifest, model.manifest
         self.admit(model)
         people = model.active_people(["person_id", "name", "enrolment"])
-        known = manifest.namings.pop(theirs.gallery, None)
+        known = manifest.namings.pop(model_manifest.gallery, None)
         same = known and read_table(results.root, known.people).equals(people)
-        manifest.namings[theirs.gallery] = GallerySnapshot(
-            training=theirs.id,
+        manifest.namings[model_manifest.gallery] = GallerySnapshot(
+            training=model_manifest.id,
             threshold=None,
             review=None,
             people=known.people if known and same else results.write("people", people),
-            merged=theirs.merged,
+            merged=model_manifest.merged,
         )
         for naming in manifest.namings.values():
-            if naming.training == theirs.id:
-                naming.threshold, naming.review = theirs.threshold.value, theirs.threshold.review
+            if naming.training == model_manifest.id:
+                naming.threshold, naming.review = (
+                    model_manifest.threshold.value,
+                    model_manifest.threshold.review,
+                )
         manifest.min_face = manifest.min_face if min_face is None else min_face
         before = self._committed
         if (list(before.namings.items()), before.min_face) != (
@@ -133,10 +136,12 @@ class Run:
             galleries = (
                 results.read(bucket, ["path", "status", "gallery"])["gallery"] for bucket in results.buckets
             )
-            used = {each for column in galleries for each in column.unique().to_pylist()} | {
+            used = {gallery for column in galleries for gallery in column.unique().to_pylist()} | {
                 list(namings)[-1]
             }
-            results.manifest.namings = {gallery: each for gallery, each in namings.items() if gallery in used}
+            results.manifest.namings = {
+                gallery: naming for gallery, naming in namings.items() if gallery in used
+            }
         if results.manifest != self._committed:
             self.commit()
 
@@ -145,10 +150,10 @@ class Run:
         results, root = self.results, self.results.root
         results.manifest = manifest = self._committed.model_copy(deep=True)
         manifest.holder = None
-        own = [each for each in manifest.changes if each.run == manifest.run]
-        if len(own) > 1:
-            manifest.changes = manifest.changes[: -len(own)]
-            self.note(pa.concat_tables(read_table(root, each.file) for each in own))
+        this_run = [entry for entry in manifest.changes if entry.run == manifest.run]
+        if len(this_run) > 1:
+            manifest.changes = manifest.changes[: -len(this_run)]
+            self.note(pa.concat_tables(read_table(root, entry.file) for entry in this_run))
         # Listed before the commit, so that a later run's files are never among them.
         files = (file for folder in ("parts", "leases") for file in (root / folder).files())
         stored = {file.url.removeprefix(f"{root}/") for file in files}

@@ -56,7 +56,7 @@ MATCHES = pa.schema(
 ROWS = pa.unify_schemas([DETECTIONS, MATCHES])
 # A person's word on a face. `name` serves only if no model knows the id any more.
 DECISIONS = pa.schema(dict.fromkeys(("path", "face_id", "decision", "person_id", "name"), pa.string()))
-_BUCKETS_AT_ONCE = 8  # a commit touches every bucket, and the workers wait for it
+_BUCKET_THREADS = 8  # a commit touches every bucket, and the workers wait for it
 GONE = "gone"  # the status of a row that hides a deleted file's older ones
 UNMATCHED = ""  # the gallery of a face whose match was erased
 
@@ -108,11 +108,11 @@ class ResultsManifest(Record):
     holder: Holder | None = None
 
     def files(self) -> set[str]:
-        files = [self.decisions, *(each.file for each in self.changes)]
+        files = [self.decisions, *(entry.file for entry in self.changes)]
         files += [naming.people for naming in self.namings.values()]
         for bucket in self.buckets:
             files += [file for part in bucket.parts for file in (part.detections, part.matches)]
-            files += [each.file for each in bucket.embeddings]
+            files += [stored.file for stored in bucket.embeddings]
         return {file.path for file in files if file}
 
 
@@ -148,7 +148,8 @@ class Results:
 
     def read_files(self, paths: pa.Array | pa.ChunkedArray) -> pa.Table:
         found = (
-            self.read(bucket, paths=own["path"]) for bucket, own in self.split(pa.table({"path": paths}))
+            self.read(bucket, paths=wanted["path"])
+            for bucket, wanted in self.split(pa.table({"path": paths}))
         )
         return pa.concat_tables([ROWS.empty_table(), *found])
 
@@ -159,17 +160,17 @@ class Results:
     def append(self, rows: pa.Table) -> None:
         """Parts of like size are merged, so a bucket has few however many nights it has seen."""
 
-        def to_bucket(share: tuple[int, pa.Table]) -> None:
-            bucket, own = share
+        def to_bucket(group: tuple[int, pa.Table]) -> None:
+            bucket, new_rows = group
             parts = self.manifest.buckets[bucket].parts
-            kept, size = len(parts), len(own)
+            kept, size = len(parts), len(new_rows)
             while kept and parts[kept - 1].rows <= 2 * size:
                 kept, size = kept - 1, size + parts[kept - 1].rows
             older = self._read_parts(parts[kept:], ROWS.names, None)
-            merged = pa.concat_tables([without_paths(older, own["path"]), own])
+            merged = pa.concat_tables([without_paths(older, new_rows["path"]), new_rows])
             parts[kept:] = self._write_parts(merged if kept else merged.filter(pc.field("status") != GONE))
 
-        map_threaded(to_bucket, self.split(rows), _BUCKETS_AT_ONCE)
+        map_threaded(to_bucket, self.split(rows), _BUCKET_THREADS)
 
     def replace(self, bucket: int, rows: pa.Table) -> None:
         self.manifest.buckets[bucket].parts = self._write_parts(rows)
@@ -181,19 +182,19 @@ class Results:
             rows, embeddings = self.read(bucket), self.manifest.buckets[bucket].embeddings
             self.manifest.buckets[bucket] = Bucket()
             self.append(rows)
-            for each in embeddings:
-                self.keep_embeddings(read_table(self.root, each.file), each.embedder, each.made)
+            for stored in embeddings:
+                self.keep_embeddings(read_table(self.root, stored.file), stored.embedder, stored.made)
 
     def keep_embeddings(self, faces: pa.Table, embedder: str, made: float) -> None:
-        for bucket, own in self.split(faces):
-            kept = Embeddings(file=self.write("embeddings", own), embedder=embedder, made=made)
+        for bucket, bucket_faces in self.split(faces):
+            kept = Embeddings(file=self.write("embeddings", bucket_faces), embedder=embedder, made=made)
             self.manifest.buckets[bucket].embeddings.append(kept)
 
     def drop_embeddings(self, bucket: int, column: str, values: pa.Array | pa.ChunkedArray) -> None:
-        for each in self.manifest.buckets[bucket].embeddings if len(values) else ():
-            faces = read_table(self.root, each.file)
+        for stored in self.manifest.buckets[bucket].embeddings if len(values) else ():
+            faces = read_table(self.root, stored.file)
             if len(rest := faces.filter(pc.invert(pc.is_in(faces[column], values)))) < len(faces):
-                each.file = self.write("embeddings", rest)
+                stored.file = self.write("embeddings", rest)
 
     def write(self, kind: str, table: pa.Table) -> StoredFile:
         return write_table(self.root, f"parts/{uuid.uuid4().hex}.{kind}.parquet", table)
@@ -201,18 +202,22 @@ class Results:
     def _read_parts(self, parts: list[Part], columns: list[str], paths: pa.Array | None) -> pa.Table:
         rows = ROWS.empty_table().select(columns)
         for part in reversed(parts):
-            own = read_table(
+            part_rows = read_table(
                 self.root, part.detections, [name for name in columns if name in DETECTIONS.names]
             )
-            if "quality" in columns and "quality" not in own.column_names:  # the first release stored none
-                own = own.append_column("quality", pa.nulls(len(own), pa.float32()))
+            if (
+                "quality" in columns and "quality" not in part_rows.column_names
+            ):  # the first release stored none
+                part_rows = part_rows.append_column("quality", pa.nulls(len(part_rows), pa.float32()))
             if wanted := [name for name in columns if name in MATCHES.names]:
                 matches = read_table(self.root, part.matches, wanted)
-                own = pa.table([*own.columns, *matches.columns], [*own.column_names, *wanted])
+                part_rows = pa.table(
+                    [*part_rows.columns, *matches.columns], [*part_rows.column_names, *wanted]
+                )
             if paths is not None:
-                own = own.filter(pc.is_in(own["path"], paths))
+                part_rows = part_rows.filter(pc.is_in(part_rows["path"], paths))
             rows = pa.concat_tables(
-                [without_paths(own.select(columns).cast(rows.schema), rows["path"]), rows]
+                [without_paths(part_rows.select(columns).cast(rows.schema), rows["path"]), rows]
             )
         return rows
 
@@ -239,7 +244,7 @@ def path_hashes(paths: pa.ChunkedArray) -> np.ndarray:
 
 
 def split_by_hash(table: pa.Table, hashes: np.ndarray, count: int) -> Iterator[tuple[int, pa.Table]]:
-    places = hashes % count
-    table, sizes = table.take(np.argsort(places, kind="stable")), np.bincount(places)
+    groups = hashes % count
+    table, sizes = table.take(np.argsort(groups, kind="stable")), np.bincount(groups)
     ends = sizes.cumsum()
-    return ((int(each), table[ends[each] - sizes[each] : ends[each]]) for each in np.flatnonzero(sizes))
+    return ((int(group), table[ends[group] - sizes[group] : ends[group]]) for group in np.flatnonzero(sizes))

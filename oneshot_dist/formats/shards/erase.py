@@ -28,7 +28,7 @@ _OUR_FILE = re.compile(
 
 def count_photos(root: Location, tombstones: Tombstones) -> int:
     people = Shards.open(root).people()
-    return int(people["photos"].to_numpy()[_their_labels(people, tombstones)].sum())
+    return int(people["photos"].to_numpy()[_erased_labels(people, tombstones)].sum())
 
 
 def apply_tombstones(model: Model, shards: Shards) -> None:
@@ -41,15 +41,17 @@ def apply_tombstones(model: Model, shards: Shards) -> None:
     def is_among(places: list[str]) -> bool:
         return any(is_same_place(shards.root, Location(place)) for place in places)
 
-    applicable = [each for each in Tombstones.read(model.root).all if not is_among(each.left_alone)]
+    applicable = [
+        tombstone for tombstone in Tombstones.read(model.root).all if not is_among(tombstone.left_alone)
+    ]
     if not applicable:
         return
     tombstones, people = Tombstones(model.root, applicable), shards.people()
-    if not len(_their_labels(people, tombstones)):
+    if not len(_erased_labels(people, tombstones)):
         return
     # A name that someone enrolled has too may mean them, unless these shards date from before the erase.
     enrolled = {caseless_name(name) for name in model.active_people(["name"])["name"].to_pylist()}
-    overdue = Tombstones(model.root, [each for each in applicable if is_among(each.unreached)])
+    overdue = Tombstones(model.root, [tombstone for tombstone in applicable if is_among(tombstone.unreached)])
     try:
         removed = scrub_shards(shards, overdue) if overdue.all else 0
         removed += scrub_shards(shards, tombstones, spared_names=enrolled)
@@ -69,7 +71,7 @@ def scrub_shards(shards: Shards, tombstones: Tombstones, spared_names: Collectio
     with claimed_in_turn(root / ".erasing", f"{root}: another erase is rewriting these shards") as claim:
         before = Shards.open(root)
         manifest, people = before.manifest, before.people()
-        if len(labels := _their_labels(people, tombstones, spared_names)):
+        if len(labels := _erased_labels(people, tombstones, spared_names)):
             manifest = _write_without(before, people, labels)
             claim.require_held()
             (root / MANIFEST).write(manifest.to_bytes())
@@ -109,7 +111,9 @@ def _unused_files(shards: Shards) -> list[Location]:
     return [root / path for path in filter(_OUR_FILE.fullmatch, stored - in_use - {manifest.people.path})]
 
 
-def _their_labels(people: pa.Table, tombstones: Tombstones, spared_names: Collection[str] = ()) -> np.ndarray:
+def _erased_labels(
+    people: pa.Table, tombstones: Tombstones, spared_names: Collection[str] = ()
+) -> np.ndarray:
     names = people["name"].to_pylist()
     matches = zip(names, tombstones.of_names(names), strict=True)
     return np.flatnonzero(
