@@ -49,10 +49,8 @@ def test_any_nights_leave_the_last_word_and_a_feed_that_catches_up_from_any_run(
         }
         assert named(Results.open(root)) == copies[run]
     for since, copy in copies.items():
-        copy, feed = (
-            dict(copy),
-            [row for table in read_changes(Results.open(root), since) for row in table.to_pylist()],
-        )
+        copy = dict(copy)
+        feed = [row for table in read_changes(Results.open(root), since) for row in table.to_pylist()]
         tags = {entry for entry in copy.items() if entry[1]}
         for row in feed:
             tag = row["face_id"], row["person_id"]

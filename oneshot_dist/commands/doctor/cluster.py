@@ -26,16 +26,13 @@ def same_on_all_nodes(describe: Callable[[], str]) -> str:
 def collective() -> str:
     """A sum over every GPU by NCCL, or else over every node with a core by Gloo."""
     gpus = [node for node in _nodes() for _ in range(int(node["Resources"].get("GPU", 0)))]
-    nodes, backend = (
-        gpus or [node for node in _nodes() if node["Resources"].get("CPU")],
-        "nccl" if gpus else "gloo",
-    )
+    nodes = gpus or [node for node in _nodes() if node["Resources"].get("CPU")]
+    backend = "nccl" if gpus else "gloo"
     actor = ray.remote(num_cpus=0, num_gpus=int(bool(gpus)))(_Rank)
     ranks = [actor.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in nodes]
     try:
-        init_method = (
-            f"tcp://{nodes[0]['NodeManagerAddress']}:{ray.get(ranks[0].free_port.remote(), timeout=_SECONDS)}"
-        )
+        port = ray.get(ranks[0].free_port.remote(), timeout=_SECONDS)
+        init_method = f"tcp://{nodes[0]['NodeManagerAddress']}:{port}"
         calls = [
             rank.add.remote(backend, init_method, number, len(ranks)) for number, rank in enumerate(ranks)
         ]

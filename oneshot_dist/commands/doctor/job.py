@@ -44,9 +44,8 @@ def run(spec: DoctorSpec) -> dict[str, Any]:
 
 
 def _versions() -> str:
-    return ", ".join(
-        [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _PACKAGES)]
-    )
+    packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    return f"Python {platform.python_version()}, {packages}"
 
 
 def _decoders() -> str:

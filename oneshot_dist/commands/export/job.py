@@ -22,9 +22,8 @@ def run(spec: ExportSpec) -> dict[str, Any]:
     # A run that is still going, or was killed, may have more to give, so it is not yet one to start from.
     summary = {"format": form, "run": results.manifest.run - bool(results.manifest.holder), "out": out.url}
     if form in ("xmp", "vtt"):
-        from oneshot_dist.commands.export.sidecars import (
-            Sidecars,  # The image readers take a while to import.
-        )
+        # This is imported here because the image readers take a while to load.
+        from oneshot_dist.commands.export.sidecars import Sidecars
 
         sidecars = Sidecars(results, out, form)
         sidecars.update(spec.since or 0)
@@ -33,9 +32,6 @@ def run(spec: ExportSpec) -> dict[str, Any]:
             count = len(sidecars.faults)
             raise PartlyFailedError(f"{sidecars.faults[0]}. Sidecars left as they were: {count:,}", summary)
         return summary
-    columns, tables = (
-        (COLUMNS, read_tags(results))
-        if spec.since is None
-        else (FEED_COLUMNS, read_changes(results, spec.since))
-    )
+    columns = COLUMNS if spec.since is None else FEED_COLUMNS
+    tables = read_tags(results) if spec.since is None else read_changes(results, spec.since)
     return {"rows": (write_csv if form == "csv" else write_jsonl)(out, columns, tables)} | summary

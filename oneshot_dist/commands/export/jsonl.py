@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,9 +16,7 @@ def write_jsonl(file: Location, columns: Sequence[str], tables: Iterable[pa.Tabl
     with file.writing() as stream:
         for table in tables:
             for batch in table.select(columns).to_batches(20_000):
-                parts = (
-                    part for pair in zip(keys, map(_as_json, batch.columns), strict=True) for part in pair
-                )
+                parts = chain.from_iterable(zip(keys, map(_as_json, batch.columns), strict=True))
                 lines = pc.binary_join_element_wise(*parts, "}\n", "").cast(pa.binary())
                 stream.write(b"".join(lines.to_pylist()))
             rows += len(table)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from oneshot_dist.commands.export.regions import Face
 from oneshot_dist.formats.results.changes import touched_rows
-from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.results.snapshot import Results, without_paths
 from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.formats.tables import read_table
 
@@ -40,14 +40,14 @@ def visits(
     if not since:
         for notes, rows in touched_rows(results, 1, _WAS_NAMED):
             still_named = resolver.tags(rows).filter(is_wanted)["path"]
-            lost = notes.filter(pc.invert(pc.is_in(notes["path"], still_named)))
+            lost = without_paths(notes, still_named)
             yield _visits(lost["path"].unique().to_pylist(), [], [lost, rows])
     for notes, rows in touched_rows(results, since):
         lost = notes.filter(_WAS_NAMED)
         # A file that could not be searched may well show the people that its sidecar names.
         searched = rows.filter(pc.field("status").isin(["ok", "no_faces"]) & pc.field("member").is_null())
         named = resolver.tags(rows).filter(is_wanted)
-        unnamed = searched["path"].filter(pc.invert(pc.is_in(searched["path"], named["path"])))
+        unnamed = without_paths(searched, named["path"])["path"]
         paths = [*lost["path"].to_pylist(), *filter(may_have_sidecar, unnamed.unique().to_pylist())]
         yield _visits(paths, named.to_pylist(), [lost, rows])
 

@@ -31,6 +31,7 @@ from oneshot_dist.commands.export.regions import (
 OUR_ID = "urn:oneshot-dist:person:"
 _OUR_PEOPLE = f"*/Iptc4xmpExt:PersonInImageWDetails/*/rdf:li[.//rdf:li[starts-with(., '{OUR_ID}')]]"
 _OUR_REGIONS = f"{MWG_REGIONS}[.//oneshot:FaceId or .//@oneshot:FaceId]"
+_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 
@@ -113,9 +114,7 @@ class Xmp:
             ids = add_child(add_child(details, "Iptc4xmpExt:PersonId"), "rdf:Bag")
             add_child(ids, "rdf:li", OUR_ID + person_id)
             languages = add_child(add_child(details, "Iptc4xmpExt:PersonName"), "rdf:Alt")
-            add_child(languages, "rdf:li", name).set(
-                "{http://www.w3.org/XML/1998/namespace}lang", "x-default"
-            )
+            add_child(languages, "rdf:li", name).set(_LANGUAGE, "x-default")
         for face in needing_regions:
             self._add_region(self._region_list(description, face), face)
 
@@ -173,10 +172,8 @@ class Xmp:
     def _remove_added_names(self, names: Container[str]) -> None:
         added = [item for item in find(self._rdf, "*/oneshot:AddedNames/*/rdf:li") if item.text in names]
         texts = {item.text for item in added}
-        listed = [
-            item for item in find(self._rdf, "*/Iptc4xmpExt:PersonInImage/*/rdf:li") if item.text in texts
-        ]
-        for item in added + listed:
+        listed = find(self._rdf, "*/Iptc4xmpExt:PersonInImage/*/rdf:li")
+        for item in added + [item for item in listed if item.text in texts]:
             rdf.remove_item(item)
 
     def _other_values(self) -> list[tuple[str, str]]:

@@ -64,9 +64,8 @@ class Tombstones:
 
         def match(name: str) -> Tombstone | None:
             for salt in salts:
-                if found := exact.get(_hashed(name, salt)) or caseless.get(
-                    _hashed(caseless_name(name), salt)
-                ):
+                found = exact.get(_hashed(name, salt)) or caseless.get(_hashed(caseless_name(name), salt))
+                if found:
                     return found
             return None
 

@@ -131,11 +131,8 @@ class Uses:
 
     @cached_property
     def _trainings(self) -> list[ModelManifest]:
-        return list(
-            {
-                version.manifest.id: version.manifest for version in self._model.versions(self._model.root)
-            }.values()
-        )
+        versions = self._model.versions(self._model.root)
+        return list({version.manifest.id: version.manifest for version in versions}.values())
 
     @property
     def _training_shards(self) -> set[str]:
@@ -146,9 +143,8 @@ class Uses:
         place, model = Location(path), self._model
         roots = [root for training in self._trainings for root in _possible_roots(training, place)]
         folders = set(PurePosixPath(path).parents)
-        roots.sort(
-            key=lambda root: -len(folders.intersection(PurePosixPath(root.url).parents))
-        )  # nearest first
+        # The folders that have the most parents in common with the place come first.
+        roots.sort(key=lambda root: -len(folders.intersection(PurePosixPath(root.url).parents)))
         uses = [Use(place=path, model=root.url) for root in roots]
         for root, use in zip(roots, uses, strict=True):
             if is_same_place(root, model.root):

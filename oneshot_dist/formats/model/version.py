@@ -196,9 +196,8 @@ class Model:
         if unread := [name for name in names if name not in self._columns]:
             read = pa.concat_tables(read_table(self.root, file, unread) for file in self.manifest.people)
             self._columns.update(zip(unread, read.columns, strict=True))
-        return pa.table([self._columns[name] for name in names], names).cast(
-            pa.schema(map(PEOPLE.field, names))
-        )
+        table = pa.table([self._columns[name] for name in names], names)
+        return table.cast(pa.schema(map(PEOPLE.field, names)))
 
     def person(self, row: int) -> dict[str, Any]:
         return self.people()[row : row + 1].to_pylist()[0]
@@ -243,10 +242,9 @@ class Model:
         """The chunk's living classes, with their centres and offsets."""
         rows = np.flatnonzero(self.is_active[chunk.first : chunk.first + chunk.rows])
         centres, offsets = chunk.read_file(self.root, "centres")
-        return (
-            chunk.first + rows,
-            *((centres, offsets) if len(rows) == chunk.rows else (centres[rows], offsets[rows])),
-        )
+        if len(rows) < chunk.rows:
+            centres, offsets = centres[rows], offsets[rows]
+        return chunk.first + rows, centres, offsets
 
     def reference_crops(self, ids: set[str]) -> dict[str, bytes]:
         """A person's is that of their first class."""

@@ -18,12 +18,10 @@ _PUBLISHED = [*_TAG, "status", "decision", "person"]
 
 def differences(before: pa.Table, after: pa.Table) -> pa.Table:
     """Notes for two sets of decided rows. `existed` marks a row as it was; the others are new or changed."""
-    was, now = (_keys(rows, _PUBLISHED) for rows in (before, after))
-    notes = []
-    for rows, keys, others, existed in ((before, was, now, True), (after, now, was, False)):
-        changed = rows.select(_TAG).filter(pc.invert(pc.is_in(keys, others)))
-        notes.append(changed.append_column("existed", pa.repeat(existed, len(changed))))
-    return pa.concat_tables(notes)
+    was, now = _keys(before, _PUBLISHED), _keys(after, _PUBLISHED)
+    old = _with_constant(before.select(_TAG).filter(pc.invert(pc.is_in(was, now))), "existed", True)
+    new = _with_constant(after.select(_TAG).filter(pc.invert(pc.is_in(now, was))), "existed", False)
+    return pa.concat_tables([old, new])
 
 
 def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
@@ -41,10 +39,7 @@ def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
         retracted = old.filter(pc.invert(is_current))
         retracted = retracted.append_column("person", resolver.names(retracted["person_id"]))
         added = tags.filter(pc.is_in(_keys(tags, _ROW), _keys(notes, _ROW))) if since else tags
-        both = (
-            table.append_column("change", pa.repeat(word, len(table)))
-            for word, table in (("retracted", retracted), ("added", added))
-        )
+        both = _with_constant(retracted, "change", "retracted"), _with_constant(added, "change", "added")
         yield pa.concat_tables(both, promote_options="default").select(FEED_COLUMNS)
 
 
@@ -56,7 +51,7 @@ def touched_rows(
         raise OneShotError(
             f"{results.root}: its latest run is {results.manifest.run}, so there is no run {since}"
         )
-    if not since:  # the first run keeps no notes, since every row is new
+    if not since:  # The first run keeps no notes, since every row is new.
         for bucket in results.buckets:
             rows = results.read(bucket).sort_by("path")
             nothing = rows[:0].select(_ROW).append_column("person_id", pa.array([], pa.string()))
@@ -66,6 +61,10 @@ def touched_rows(
     notes = [table if only is None else table.filter(only) for table in files]
     for bucket, bucket_notes in results.split(pa.concat_tables(notes)) if notes else ():
         yield bucket_notes, results.read(bucket, paths=bucket_notes["path"]).sort_by("path")
+
+
+def _with_constant(rows: pa.Table, column: str, value: str | bool) -> pa.Table:
+    return rows.append_column(column, pa.repeat(value, len(rows)))
 
 
 def _keys(rows: pa.Table, columns: list[str]) -> pa.ChunkedArray:

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from oneshot_dist.faces.boxes import overlaps
 from oneshot_dist.faces.finder import WHOLE_IMAGE
-from oneshot_dist.formats.results.snapshot import DECISIONS, Results
+from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.tables import with_column
 
 _SAME_FACE_OVERLAP = 0.5
 
@@ -29,10 +30,8 @@ def follow_faces(results: Results, old: pa.Table, new: pa.Table) -> bool:
         if others and (overlap := overlaps(_boxes([face]), _boxes(others))[0]).max() >= _SAME_FACE_OVERLAP:
             moves[face["face_id"]] = others[overlap.argmax()]["face_id"]
     if moves:
-        moved = [
-            row | {"face_id": moves.get(row["face_id"], row["face_id"])} for row in decisions.to_pylist()
-        ]
-        results.manifest.decisions = results.write("decisions", pa.Table.from_pylist(moved, DECISIONS))
+        ids = pa.array([moves.get(face_id, face_id) for face_id in decisions["face_id"].to_pylist()])
+        results.manifest.decisions = results.write("decisions", with_column(decisions, "face_id", ids))
     return bool(moves)
 
 

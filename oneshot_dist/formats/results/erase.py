@@ -18,15 +18,13 @@ if TYPE_CHECKING:
 
 class Likeness(NamedTuple):
     centres: np.ndarray
-    min_cosine: float  # the cosine from which a face may be theirs
+    min_cosine: float  # A face this close to a centre may be the person's.
 
 
 def count_tags(root: Location, ids: list[str]) -> int:
-    results, is_person = Results.open(root), pc.field("candidate_id").isin(ids)
-    return sum(
-        len(results.read(bucket, ["path", "status", "candidate_id"]).filter(is_person))
-        for bucket in results.buckets
-    )
+    results = Results.open(root)
+    tables = (results.read(bucket, ["path", "status", "candidate_id"]) for bucket in results.buckets)
+    return sum(len(rows.filter(pc.field("candidate_id").isin(ids))) for rows in tables)
 
 
 def people_mentioned(results: Results) -> set[str]:
@@ -57,7 +55,7 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
     for bucket in results.buckets:
         old = results.read(bucket)
         new, matched = _without(old, ids), old.filter(pc.field("candidate_id").isin(ids))["face_id"]
-        results.replace(bucket, new)  # even if it is the same, since it may hide older rows
+        results.replace(bucket, new)  # Even an unchanged bucket may hide older rows of the person.
         run.note(differences(old_resolver.decide(old), run.resolver.decide(new)))
         stored = manifest.buckets[bucket]
         stored.embeddings = [kept for kept in stored.embeddings if kept.embedder in likeness]

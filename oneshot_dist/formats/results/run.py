@@ -41,9 +41,9 @@ def running(root: Location, take_over: bool = False) -> Iterator[Run]:
         except BaseException:
             try:
                 run.leave()
-            except BusyError as cause:  # whatever went wrong followed from that
+            except BusyError as cause:  # The takeover is what caused the other error.
                 raise cause from None
-            except Exception:  # the lease runs out by itself
+            except Exception:  # The lease runs out by itself.
                 pass
             raise
         run.leave()
@@ -95,30 +95,26 @@ class Run:
 
     def adopt(self, model: Model, min_face: int | None = None) -> None:
         """Applies a model version's names and threshold to old matches too, and notes what that changes."""
-        results, manifest, model_manifest = self.results, self.results.manifest, model.manifest
+        results, manifest, source = self.results, self.results.manifest, model.manifest
         self.admit(model)
         people = model.active_people(["person_id", "name", "enrolment"])
-        known = manifest.namings.pop(model_manifest.gallery, None)
+        known = manifest.namings.pop(source.gallery, None)
         same = known and read_table(results.root, known.people).equals(people)
-        manifest.namings[model_manifest.gallery] = GallerySnapshot(
-            training=model_manifest.id,
+        manifest.namings[source.gallery] = GallerySnapshot(
+            training=source.id,
             threshold=None,
             review=None,
             people=known.people if known and same else results.write("people", people),
-            merged=model_manifest.merged,
+            merged=source.merged,
         )
         for naming in manifest.namings.values():
-            if naming.training == model_manifest.id:
-                naming.threshold, naming.review = (
-                    model_manifest.threshold.value,
-                    model_manifest.threshold.review,
-                )
+            if naming.training == source.id:
+                naming.threshold, naming.review = source.threshold.value, source.threshold.review
         manifest.min_face = manifest.min_face if min_face is None else min_face
         before = self._committed
-        if (list(before.namings.items()), before.min_face) != (
-            list(manifest.namings.items()),
-            manifest.min_face,
-        ):
+        # The namings are compared as lists because their order counts: the last is current.
+        same_namings = list(before.namings.items()) == list(manifest.namings.items())
+        if not same_namings or before.min_face != manifest.min_face:
             self.rename_all()
 
     def rename_all(self) -> None:
@@ -133,15 +129,11 @@ class Run:
         """Also commits what is waiting."""
         results, namings = self.results, self.results.manifest.namings
         if len(namings) > 1:
-            galleries = (
-                results.read(bucket, ["path", "status", "gallery"])["gallery"] for bucket in results.buckets
-            )
-            used = {gallery for column in galleries for gallery in column.unique().to_pylist()} | {
-                list(namings)[-1]
-            }
-            results.manifest.namings = {
-                gallery: naming for gallery, naming in namings.items() if gallery in used
-            }
+            used = {list(namings)[-1]}
+            for bucket in results.buckets:
+                rows = results.read(bucket, ["path", "status", "gallery"])
+                used.update(rows["gallery"].unique().to_pylist())
+            results.manifest.namings = {gallery: namings[gallery] for gallery in namings if gallery in used}
         if results.manifest != self._committed:
             self.commit()
 
@@ -154,7 +146,7 @@ class Run:
         if len(this_run) > 1:
             manifest.changes = manifest.changes[: -len(this_run)]
             self.note(pa.concat_tables(read_table(root, entry.file) for entry in this_run))
-        # Listed before the commit, so that a later run's files are never among them.
+        # These are listed before the commit, so that a later run's files are never among them.
         files = (file for folder in ("parts", "leases") for file in (root / folder).files())
         stored = {file.url.removeprefix(f"{root}/") for file in files}
         self.commit()

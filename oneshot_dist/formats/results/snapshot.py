@@ -147,10 +147,8 @@ class Results:
         return rows.filter(pc.field("status") != GONE)
 
     def read_files(self, paths: pa.Array | pa.ChunkedArray) -> pa.Table:
-        found = (
-            self.read(bucket, paths=wanted["path"])
-            for bucket, wanted in self.split(pa.table({"path": paths}))
-        )
+        groups = self.split(pa.table({"path": paths}))
+        found = (self.read(bucket, paths=wanted["path"]) for bucket, wanted in groups)
         return pa.concat_tables([ROWS.empty_table(), *found])
 
     def decisions(self) -> pa.Table:
@@ -201,37 +199,27 @@ class Results:
 
     def _read_parts(self, parts: list[Part], columns: list[str], paths: pa.Array | None) -> pa.Table:
         rows = ROWS.empty_table().select(columns)
+        detection_columns = [name for name in columns if name in DETECTIONS.names]
+        match_columns = [name for name in columns if name in MATCHES.names]
         for part in reversed(parts):
-            part_rows = read_table(
-                self.root, part.detections, [name for name in columns if name in DETECTIONS.names]
-            )
-            if (
-                "quality" in columns and "quality" not in part_rows.column_names
-            ):  # the first release stored none
-                part_rows = part_rows.append_column("quality", pa.nulls(len(part_rows), pa.float32()))
-            if wanted := [name for name in columns if name in MATCHES.names]:
-                matches = read_table(self.root, part.matches, wanted)
-                part_rows = pa.table(
-                    [*part_rows.columns, *matches.columns], [*part_rows.column_names, *wanted]
-                )
+            older = read_table(self.root, part.detections, detection_columns)
+            if "quality" in columns and "quality" not in older.column_names:  # The first release stored none.
+                older = older.append_column("quality", pa.nulls(len(older), pa.float32()))
+            if match_columns:
+                matches = read_table(self.root, part.matches, match_columns)
+                older = pa.table([*older.columns, *matches.columns], [*older.column_names, *match_columns])
             if paths is not None:
-                part_rows = part_rows.filter(pc.is_in(part_rows["path"], paths))
-            rows = pa.concat_tables(
-                [without_paths(part_rows.select(columns).cast(rows.schema), rows["path"]), rows]
-            )
+                older = older.filter(pc.is_in(older["path"], paths))
+            older = older.select(columns).cast(rows.schema)
+            rows = pa.concat_tables([without_paths(older, rows["path"]), rows])
         return rows
 
     def _write_parts(self, rows: pa.Table) -> list[Part]:
         if not len(rows):
             return []
-        detections, matches = rows.select(DETECTIONS.names), rows.select(MATCHES.names)
-        return [
-            Part(
-                detections=self.write("detections", detections),
-                matches=self.write("matches", matches),
-                rows=len(rows),
-            )
-        ]
+        detections = self.write("detections", rows.select(DETECTIONS.names))
+        matches = self.write("matches", rows.select(MATCHES.names))
+        return [Part(detections=detections, matches=matches, rows=len(rows))]
 
 
 def without_paths(rows: pa.Table, paths: pa.Array | pa.ChunkedArray) -> pa.Table:

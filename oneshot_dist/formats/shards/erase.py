@@ -128,9 +128,8 @@ def _without(root: Location, labels: np.ndarray, shard: Shard, name: str) -> Sha
     writer, tar = ShardWriter(), shard.tar.read(root)
     for row in others.to_pylist():
         if row["status"] == "ok":
-            writer.add(
-                row["key"], row["label"], row["path"], tar[row["offset"] : row["offset"] + row["size"]]
-            )
+            crop = tar[row["offset"] : row["offset"] + row["size"]]
+            writer.add(row["key"], row["label"], row["path"], crop)
         else:
             writer.skip(row["key"], row["label"], row["path"], row["status"], row["detail"])
     return writer.finish(root, name)
