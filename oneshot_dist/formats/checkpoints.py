@@ -21,7 +21,7 @@ class HeadRows(BaseModel):
 
 
 class CheckpointPart(Record):
-    """What one worker wrote."""
+    """The rows of the head that one worker wrote for a checkpoint."""
 
     FORMAT = "oneshot-checkpoint-part"
 
@@ -33,20 +33,21 @@ class Checkpoint(Record):
 
     identity: dict[str, Any]  # the people, photos and settings that it belongs to
     step: int
-    unread: list[tuple[int, int]]  # stretches of the sample stream that are still to come
+    unread: list[tuple[int, int]]  # ranges of the sample stream that are still to come
     head: list[HeadRows]
     network: StoredFile | None
     momentum: StoredFile | None
 
 
 class Checkpoints:
-    """Those of one phase. Only a committed one counts, so a half-written one is never picked."""
+    """The checkpoints of one phase. Only committed ones count, so a half-written one is never loaded."""
 
     def __init__(self, model: Location, phase: str, identity: dict[str, Any]) -> None:
         self.root, self.identity = model / "checkpoints" / phase, identity
         self._log = CommitLog(self.root, Checkpoint)
 
     def latest(self) -> tuple[int, Checkpoint | None]:
+        """Returns the latest checkpoint and its number, and refuses one that another training wrote."""
         number, checkpoint = self._log.latest()
         if checkpoint and checkpoint.identity != self.identity:
             changed = ", ".join(
@@ -59,8 +60,8 @@ class Checkpoints:
         return number, checkpoint
 
     def commit(self, number: int, checkpoint: Checkpoint, folder: str) -> None:
-        """Also removes older checkpoints, and any that were left half-written."""
-        # Listed first: a worker may begin the next checkpoint as soon as this one counts.
+        """Commits the checkpoint in `states/FOLDER`, and removes older and half-written ones."""
+        # These are listed first, since a worker may begin the next checkpoint once this one is committed.
         others = [state for state in (self.root / "states").children() if state.name != folder]
         try:
             self._log.commit(number, checkpoint)
@@ -70,7 +71,7 @@ class Checkpoints:
             other.delete_folder()
 
     def clear(self) -> None:
-        (self.root / "commits").delete_folder()  # first, so that no commit outlives its files
+        (self.root / "commits").delete_folder()  # These go first, so that none outlives its files.
         self.root.delete_folder()
 
 

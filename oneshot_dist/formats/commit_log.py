@@ -7,7 +7,10 @@ from oneshot_dist.formats.records import Record
 
 
 class CommitLog[R: Record]:
-    """The highest number is current. A number is taken only once, so no writer can undo another."""
+    """Numbered records in a folder's `commits/`, of which the highest is current.
+
+    A number can be committed only once, so no writer can undo another's commit.
+    """
 
     def __init__(self, root: Location, kind: type[R]) -> None:
         self._folder, self._kind = root / "commits", kind
@@ -20,6 +23,7 @@ class CommitLog[R: Record]:
         return self._kind.load(self._file(number))
 
     def latest(self) -> tuple[int, R | None]:
+        """Returns the highest number and its record, or (0, None) if the log is empty."""
         number = max(self.numbers(), default=0)
         return number, self.load(number) if number else None
 
@@ -33,7 +37,7 @@ class CommitLog[R: Record]:
         map_threaded(Location.delete, [self._file(older) for older in self.numbers() if older < number])
 
     def commit(self, number: int, record: R) -> None:
-        """Raises FileExistsError if another writer took the number."""
+        """Adds a record. Raises FileExistsError if another writer has taken the number."""
         self._file(number).create(record.to_bytes())
 
     def _file(self, number: int) -> Location:

@@ -21,7 +21,7 @@ from oneshot_dist.formats.records import Record
 from oneshot_dist.messages import notice
 
 LEASE_SECONDS = 30
-_BEATS_A_LEASE = 15
+_BEATS_PER_LEASE = 15
 _QUIET_WAIT_SECONDS = 2
 
 
@@ -42,14 +42,17 @@ class _ClaimRecord(Record):
 
 @dataclass(frozen=True)
 class Claim:
-    """A process's sole right to write something."""
+    """A process's sole right to write something, for as long as its lease lasts."""
 
     folder: Location
     number: int
     holder: Holder
 
     def require_held(self) -> None:
-        """Call this before a step that cannot be undone. A holder that stalls for a lease loses its claim."""
+        """Raises BusyError if the claim was lost, as it is when its holder stalls for a whole lease.
+
+        Call this before any step that cannot be undone.
+        """
         if _holders(self.folder).get(self.number) != self.holder:
             raise BusyError(f"{self.folder.parent}: another process has taken over; run this again")
 
@@ -70,7 +73,7 @@ def leased(
     file, stop = _heartbeat_file(folder, holder), threading.Event()
 
     def keep_beating() -> None:
-        while not stop.wait(LEASE_SECONDS / _BEATS_A_LEASE):
+        while not stop.wait(LEASE_SECONDS / _BEATS_PER_LEASE):
             with contextlib.suppress(Exception):  # The holder's work will meet the same fault, and report it.
                 file.write(b"%f" % time.time())
 
@@ -80,14 +83,17 @@ def leased(
         yield holder
     finally:
         stop.set()
-        thread.join(LEASE_SECONDS / _BEATS_A_LEASE)
+        thread.join(LEASE_SECONDS / _BEATS_PER_LEASE)
         with contextlib.suppress(Exception):
             file.delete()
 
 
 @contextlib.contextmanager
 def claimed(folder: Location, refusal: str) -> Iterator[Claim]:
-    """Keeps other processes out for the block. `folder` is for claims alone; a dead one is taken over."""
+    """Keeps other processes out during the block, or raises BusyError if one of them holds the claim.
+
+    `folder` must be used for claims alone. The claim of a process that has died is taken over.
+    """
     log, earlier = CommitLog(folder, _ClaimRecord), _holders(folder)
     number = max(earlier, default=0) + 1
     with leased(folder, earlier.values(), refusal) as holder:
@@ -96,7 +102,7 @@ def claimed(folder: Location, refusal: str) -> Iterator[Claim]:
         except FileExistsError:
             raise BusyError(refusal) from None
         try:
-            # Numbers are used again once they are free, so a rival may have taken a different one meanwhile.
+            # Freed numbers are used again, so another process may have taken a different one.
             for other_number, other in _holders(folder).items():
                 if other != holder:
                     if other != earlier.get(other_number):
@@ -104,14 +110,14 @@ def claimed(folder: Location, refusal: str) -> Iterator[Claim]:
                     log.forget(other_number)
             yield Claim(folder, number, holder)
         finally:
-            with contextlib.suppress(Exception):  # the lease runs out by itself
+            with contextlib.suppress(Exception):  # If this fails, the lease runs out by itself.
                 if _holders(folder).get(number) == holder:
                     log.forget(number)
 
 
 @contextlib.contextmanager
 def claimed_in_turn(folder: Location, reason: str) -> Iterator[Claim]:
-    """Like `claimed`, but waits for as long as another process holds the claim."""
+    """Takes a claim as `claimed` does, but waits for as long as another process holds it."""
     tell_at = time.monotonic() + _QUIET_WAIT_SECONDS
     with contextlib.ExitStack() as stack:
         while True:
@@ -122,14 +128,15 @@ def claimed_in_turn(folder: Location, reason: str) -> Iterator[Claim]:
                 if time.monotonic() > tell_at:
                     notice(f"{busy}; waiting for it to end.")
                     tell_at = float("inf")
-                time.sleep(random.uniform(0.02, 0.2))  # at random, so that two who collided do not again
+                # The pause is random so that two processes that collided do not collide again.
+                time.sleep(random.uniform(0.02, 0.2))
         yield claim
 
 
 def _holders(folder: Location) -> dict[int, Holder]:
     log, holders = CommitLog(folder, _ClaimRecord), {}
     for number in log.numbers():
-        with contextlib.suppress(FileNotFoundError):  # it has just ended
+        with contextlib.suppress(FileNotFoundError):  # The holder has just ended.
             holders[number] = log.load(number).holder
     return holders
 
@@ -169,7 +176,7 @@ def _beats_again(file: Location) -> bool:
             time.sleep(0.2)
             if file.read() != last:
                 return True
-    except FileNotFoundError:  # it has just ended
+    except FileNotFoundError:  # The holder has just ended.
         pass
     return False
 

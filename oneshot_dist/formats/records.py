@@ -15,11 +15,13 @@ def sha256(data: bytes | memoryview) -> str:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short name for settings and inputs, equal exactly when they are."""
+    """Returns a short hash of settings and inputs, which is equal exactly when they are."""
     return sha256(json.dumps(parts, sort_keys=True).encode())[:24]
 
 
 class Record(BaseModel):
+    """A JSON file that states its format and version, both of which are checked when it is loaded."""
+
     FORMAT: ClassVar[str]
     FORMAT_VERSION: ClassVar[int] = 1
 
@@ -53,7 +55,7 @@ class StoredFile(BaseModel):
 
     @classmethod
     def write_once(cls, root: Location, suffix: str, data: bytes) -> StoredFile:
-        """Named by content, so that versions share it."""
+        """Writes a file under the hash of its content, so that a model's versions can share it."""
         return cls.write(root, f"files/{sha256(data)}{suffix}", data)
 
     def read(self, root: Location) -> bytes:

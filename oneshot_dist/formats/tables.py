@@ -1,4 +1,4 @@
-"""Arrow tables as checksummed Parquet files."""
+"""Stores Arrow tables as checksummed Parquet files, and looks up and replaces their columns."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,11 +21,11 @@ def read_table(root: Location, file: StoredFile, columns: list[str] | None = Non
 
 
 def look_up(wanted: Column, keys: Column, values: Column) -> pa.ChunkedArray:
-    """The value of the first equal key, or null."""
+    """Returns, for every wanted key, the value of the first equal key, or null if there is none."""
     return pc.take(values, pc.index_in(wanted, keys, skip_nulls=True))
 
 
 def with_column(table: pa.Table, name: str, values: Column) -> pa.Table:
-    """In place of the column of that name, and of its type."""
+    """Returns the table with the named column replaced by `values`, cast to that column's type."""
     field = table.field(name)
     return table.set_column(table.schema.get_field_index(name), field, pc.cast(values, field.type))

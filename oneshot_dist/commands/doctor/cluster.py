@@ -18,13 +18,14 @@ def resources() -> str:
 
 
 def same_on_all_nodes(describe: Callable[[], str]) -> str:
+    """Checks that `describe` returns the same text on every node as on the head."""
     if differing := [(node, text) for node, text in on_every_node(describe) if text != describe()]:
         raise OneShotError(f"{differing[0][0]} differs from the head: {differing[0][1]}")
     return "all have the head's versions"
 
 
 def collective() -> str:
-    """A sum over every GPU by NCCL, or else over every node with a core by Gloo."""
+    """Checks an all-reduce over every GPU by NCCL, or else over every node with a core by Gloo."""
     gpus = [node for node in _nodes() for _ in range(int(node["Resources"].get("GPU", 0)))]
     nodes = gpus or [node for node in _nodes() if node["Resources"].get("CPU")]
     backend = "nccl" if gpus else "gloo"

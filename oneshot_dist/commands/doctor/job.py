@@ -1,4 +1,4 @@
-"""`oneshot doctor`. Each check gives a line; any that fails makes the exit code 1."""
+"""Runs `oneshot doctor`. Every check gives one line, and any that fails makes the exit code 1."""
 
 import platform
 import secrets
@@ -35,7 +35,7 @@ def run(spec: DoctorSpec) -> dict[str, Any]:
     for name, check in checks.items():
         try:
             summary[name] = check()
-        except Exception as error:  # the point is to report anything
+        except Exception as error:  # A check must report a failure of any kind.
             summary[name] = f"FAILED: {str(error).strip().splitlines()[-1] if str(error) else repr(error)}"
             failed.append(name)
     if failed:
@@ -60,7 +60,7 @@ def _machine() -> str:
 
     gpus = []
     for number in range(torch.cuda.device_count()):
-        torch.ones(8, 8, device=f"cuda:{number}").square().sum().item()  # a wrong driver fails only here
+        torch.ones(8, 8, device=f"cuda:{number}").square().sum().item()  # A wrong driver fails only here.
         gpu = torch.cuda.get_device_properties(number)
         gpus.append(f"{gpu.name} with {gpu.total_memory / 2**30:.0f} GiB")
     shared = psutil.disk_usage("/dev/shm").total / 2**30
@@ -82,7 +82,7 @@ def _hub_file(name: str) -> str:
 
 
 def _check_path(place: Location) -> str:
-    """Only a model's files are read; any other place is written to as well."""
+    """Checks that a path can be read and, unless it is a file or a model, that it can be written safely."""
     if place.is_file():
         return "a readable file" if place.read_range(0, 1) else "an empty file"
     if (place / "files").is_folder() and (model := Model.latest(place)):

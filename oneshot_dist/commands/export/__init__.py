@@ -1,1 +1,1 @@
-"""Results to the files that other programs read."""
+"""Turns results into the files that other programs read."""

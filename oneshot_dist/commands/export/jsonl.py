@@ -1,4 +1,4 @@
-"""JSON Lines, a column at a time: a Python object for each cell takes four times as long."""
+"""Writes JSON Lines a column at a time, since a Python object for each cell takes four times as long."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from oneshot_dist.files.storage import Location
 
 
 def write_jsonl(file: Location, columns: Sequence[str], tables: Iterable[pa.Table]) -> int:
-    """Of text and number columns. Returns the number of rows."""
+    """Writes tables whose columns hold text or numbers, and returns the number of rows."""
     rows, keys = 0, [f"{', ' if at else '{'}{json.dumps(name)}: " for at, name in enumerate(columns)]
     with file.writing() as stream:
         for table in tables:

@@ -8,6 +8,8 @@ from oneshot_dist.commands.export.xmp import Xmp
 
 
 class Clash(NamedTuple):
+    """A face on which someone's label contradicts the results. `their_name` is empty if they removed ours."""
+
     our_name: str
     their_name: str
 
@@ -39,7 +41,7 @@ def merged(
     named, needing_regions, clashes = [], [], []
     for face in faces:
         on_face = [[label for label in found if label.is_on(face)] for found in labels]
-        # The nearest document that says who this is has the last word.
+        # The nearest document that says who this is decides.
         deciding = next(
             (found for found in on_face if any(label.name or label.face_id for label in found)), []
         )

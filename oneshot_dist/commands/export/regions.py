@@ -20,7 +20,10 @@ class Label(NamedTuple):
     face_id: str = ""
 
     def is_on(self, face: Face) -> bool:
-        """Programs draw a face's box in different sizes, so each box need only hold the other's centre."""
+        """Returns whether this region marks the face.
+
+        Programs draw a face's box in different sizes, so each box need only hold the other's centre.
+        """
         if self.face_id == face["face_id"]:
             return True
         if self.area is None:
@@ -32,7 +35,10 @@ class Label(NamedTuple):
         )
 
     def contradicts(self, face: Face) -> bool:
-        """A region with no name says nothing, unless someone took this program's name off it."""
+        """Returns whether this region disagrees with the face's name.
+
+        A region with no name says nothing, unless someone took this program's name off it.
+        """
         return bool(self.name or self.face_id) and not same_name(self.name, face["person"])
 
 
@@ -61,7 +67,7 @@ def mwg_area(region: Element, size: tuple[int, int]) -> Area | None:
 
 
 def same_name(first: str, second: str) -> bool:
-    """Letter case, spacing and the underscores of folder names do not make another person."""
+    """Returns whether two names are equal apart from letter case, spacing and folder names' underscores."""
 
     def words(name: str) -> list[str]:
         return unicodedata.normalize("NFC", name).casefold().replace("_", " ").split()
@@ -76,7 +82,7 @@ def stored_size(face: Face) -> tuple[int, int]:
 
 
 def stored_area(face: Face) -> Area:
-    """MWG's centre and size, as fractions of the image as it is stored, before EXIF turns it."""
+    """Returns the face's centre and size for MWG, as fractions of the image before EXIF turns it."""
     w, h = face["width"] / face["image_width"], face["height"] / face["image_height"]
     x, y = face["left"] / face["image_width"] + w / 2, face["top"] / face["image_height"] + h / 2
     x = 1 - x if face["orientation"] in (2, 3, 6, 7) else x

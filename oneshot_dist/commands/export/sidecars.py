@@ -24,7 +24,7 @@ _FILES_A_BATCH = 10_000
 
 
 class Sidecars:
-    """`out` mirrors the corpus's folders, and may be the corpus itself."""
+    """Updates the sidecars below `out`, which mirrors the corpus's folders and may be the corpus itself."""
 
     def __init__(self, results: Results, out: Location, form: str) -> None:
         self._results, self._out, self._form = results, out, form
@@ -34,12 +34,13 @@ class Sidecars:
         self._had_files = out.is_folder()
         self._stems = lru_cache(maxsize=4096)(_stems_in)
         self._sidecar_names = lru_cache(maxsize=4096)(self._sidecar_names_in)
-        self._threads = 4 if out.is_local else CONCURRENT_REQUESTS  # A disk keeps them waiting too, to sync.
+        self._threads = 4 if out.is_local else CONCURRENT_REQUESTS  # Even on a disk, writes wait to sync.
         self._lock = threading.Lock()
         self.counts = {"written": 0, "unchanged": 0, "deleted": 0, "clashes": 0}
         self.faults: list[str] = []
 
     def update(self, since: int) -> None:
+        """Updates the sidecars of the files that changed after run `since`, or of all files if it is 0."""
         if self._is_one_file:
             self._update_one_file(since)
             return
@@ -96,7 +97,7 @@ class Sidecars:
             try:
                 return [*documents, Xmp(embedded_xmp(original))]
             except OSError as error:
-                # A new sidecar must not hide names unseen, but an old one must still lose retracted names.
+                # A new sidecar must not hide unread names, but an old one must still lose retracted names.
                 if existing is None and not documents and not isinstance(error, FileNotFoundError):
                     raise
                 return documents or None

@@ -18,12 +18,16 @@ _WAS_NAMED = pc.field("existed") & pc.field("person_id").is_valid()
 
 @dataclass
 class Visit:
+    """A file whose sidecar may need to change."""
+
     path: str
-    faces: list[Face] = field(default_factory=list)  # those that have a name
-    face_ids: set[str] = field(default_factory=set)  # all that the file has, or has lost a name from
+    faces: list[Face] = field(default_factory=list)  # the faces that have a name
+    face_ids: set[str] = field(default_factory=set)  # the file's faces, and any that lost a name
 
 
 class Erased(NamedTuple):
+    """The people who were erased from the results, whose names must leave every sidecar."""
+
     person_ids: set[str]
     face_ids: set[str]  # the faces on which those people were named
 

@@ -1,4 +1,4 @@
-"""WebVTT: a cue for each appearance of a named person."""
+"""Writes WebVTT subtitles, with a cue for each appearance of a named person."""
 
 import html
 from collections.abc import Container
@@ -19,6 +19,7 @@ def without_faces(existing: bytes, face_ids: Container[str]) -> bytes | None:
 
 
 def updated(existing: bytes | None, faces: list[dict[str, Any]]) -> bytes:
+    """Returns the subtitles for these faces. Raises ValueError if the existing file is someone else's."""
     if existing and not is_ours(existing):
         raise ValueError("holds someone else's subtitles")
     cues = (

@@ -5,7 +5,7 @@ What this program writes is marked, so that it can be told from what people wrot
 - An entry of `PersonInImageWDetails` has an id that starts with `urn:oneshot-dist:person:`.
 - `oneshot:AddedNames` lists the names in `PersonInImage` that were not there before.
 - A region has a `oneshot:FaceId`, and a `oneshot:NameDigest` of the name that it was given. Once its name
-  differs, a person has corrected it. It is then theirs, and has a `oneshot:CorrectedFaceId` instead.
+  differs, a person has corrected it. It is then left alone, and has a `oneshot:CorrectedFaceId` instead.
 - `oneshot:CopyDigest` covers what was copied from the photo's own metadata. While it matches, nobody has
   edited the sidecar.
 """
@@ -78,7 +78,7 @@ class Xmp:
         rdf.remove_field(self._rdf, "oneshot:CopyDigest")
 
     def remove_people(self, person_ids: Container[str], face_ids: Container[str]) -> None:
-        """Removes what this program wrote about some people, who were named on the faces `face_ids`."""
+        """Removes what this program wrote about these people, who were named on the faces `face_ids`."""
         self._mark_corrected_regions([])
         names = set()
         for person in find(self._rdf, _OUR_PEOPLE):
@@ -143,7 +143,7 @@ class Xmp:
         return add_child(add_child(regions, "mwg-rs:RegionList"), "rdf:Bag")
 
     def _mark_corrected_regions(self, faces: list[Face]) -> None:
-        """Finds this program's regions whose name a person has changed, and marks them as theirs."""
+        """Finds this program's regions whose name a person has changed, and marks them as corrected."""
         regions, written = find(self._rdf, _OUR_REGIONS), self._written_names()
         current = {face["face_id"]: _xml_name(face) for face in faces}
         # A region without a digest was given one of the names in the details, which list each person in

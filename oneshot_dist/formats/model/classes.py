@@ -1,4 +1,4 @@
-"""A model's class rows, in chunks. Each classifier has its own file, so none reads another's."""
+"""Stores a model's class rows in chunks. Every classifier has a separate file, and reads only that one."""
 
 from typing import NamedTuple
 
@@ -20,11 +20,11 @@ _FILES = {
 
 
 class ClassArrays(NamedTuple):
-    """What is known of some consecutive classes."""
+    """The arrays that describe a range of consecutive classes."""
 
     weights: np.ndarray  # float32 [classes, dims]: the MLR
     centres: np.ndarray  # float16 [classes, dims]: the direction of each person's mean feature
-    offsets: np.ndarray  # float32 [classes]: taken from a cosine with that to give the score
+    offsets: np.ndarray  # float32 [classes]: subtracted from the cosine with the centre to give the score
     tuple_vectors: np.ndarray  # uint8 [classes, vectors, dims]
     tuple_baselines: np.ndarray  # float32 [classes]: mean n-tuple distance from other people
     photo_vectors: np.ndarray  # uint8 [photos, dims], class after class, for KNN
@@ -32,6 +32,8 @@ class ClassArrays(NamedTuple):
 
 
 class Chunk(BaseModel):
+    """The stored files of `rows` consecutive classes, starting at class `first`."""
+
     files: dict[str, StoredFile]
     first: int
     rows: int

@@ -18,7 +18,7 @@ class NetworkShape(BaseModel):
 class OnnxFile(BaseModel):
     kind: Literal["onnx"] = "onnx"
     file: StoredFile
-    pixels: str  # A name in vision/pixel_formats.py, which gives both the range and the channel order.
+    pixels: str  # a name in faces/onnx/pixel_formats.py, which gives the range and the channel order
     crop_size: int
 
 

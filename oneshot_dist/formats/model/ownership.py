@@ -20,6 +20,8 @@ _FILE = "owner.json"
 
 
 class Owner(Record):
+    """The record, kept in a results folder, of the model that the results belong to."""
+
     FORMAT = "oneshot-results-owner"
 
     history: str  # the model's `history_id`
@@ -48,7 +50,7 @@ def record_owner(model: Model, results_root: Location, erased: Iterable[str]) ->
 
 
 def shares_history(model: Model, results: Results) -> bool:
-    """Whether the results are new, or were made by some version of this model or of a copy of it."""
+    """Returns whether the results are new, or were made by a version of this model or of a copy of it."""
     if not results.manifest.namings:
         return True
     if owner := Owner.read(results.root):
@@ -73,6 +75,7 @@ def owning_copy(model: Model, results_root: Location) -> Location | None:
 
 
 def other_copy_at(model: Model, place: Location) -> bool:
+    """Returns whether the folder holds a copy of the model. An unreadable folder is taken to hold none."""
     try:
         return model.has_copy_at(place)
     except OSError, OneShotError:  # The model may have left a bucket that no longer exists.

@@ -7,7 +7,7 @@ from oneshot_dist.files.storage import Location
 
 
 def is_same_place(first: Location, second: Location) -> bool:
-    """Whether two paths lead to one folder, even if through a link or a second mount point."""
+    """Returns whether two paths lead to one folder, even if through a link or a second mount point."""
     if first == second:
         return True
     try:
@@ -17,7 +17,7 @@ def is_same_place(first: Location, second: Location) -> bool:
 
 
 def moved_along(place: Location, old_anchor: Location, new_anchor: Location) -> Location | None:
-    """Where `place` would be if it had been moved or copied together with the anchor.
+    """Returns where `place` would be if it had been moved or copied together with the anchor.
 
     Returns None if the two were not on one file system or in one bucket, and so cannot have moved together.
     """

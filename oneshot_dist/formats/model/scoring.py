@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 
 class ClassifierChoice(BaseModel):
-    """The fields mean what the `classifier` settings of train do."""
+    """The `classifier` settings of `train`, as the model stores them."""
 
     kind: str
     corrected: bool
@@ -14,7 +14,7 @@ class ClassifierChoice(BaseModel):
 
 
 class NTupleShape(BaseModel):
-    """The fields mean what the `ntuple` settings of train do."""
+    """The `ntuple` settings of `train`, as the model stores them."""
 
     kind: str
     metric: str
@@ -32,6 +32,6 @@ class Scoring(BaseModel):
     tuple_positions: list[list[int]]
     feature_length: float | None
     weight_norm: float  # the mean over base people
-    cohort_classes: int  # the people who stand for strangers are spread over this many first classes
+    cohort_classes: int  # The cohort, who stand for strangers, is spread over this many first classes.
     usual_impostor: float  # the cohort's own mean score with its nearest impostors
     impostor_spread: float

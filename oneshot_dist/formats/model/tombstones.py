@@ -1,4 +1,4 @@
-"""Who has been erased from a model. They lie outside its versions, so that no rollback undoes them."""
+"""Records who was erased from a model. Tombstones lie outside its versions, so no rollback undoes them."""
 
 import secrets
 import unicodedata
@@ -11,12 +11,14 @@ from oneshot_dist.formats.records import Record, sha256
 
 
 class Tombstone(Record):
+    """The record of one erased person. It holds salted hashes in place of their names."""
+
     FORMAT = "oneshot-tombstone"
 
     ids: list[str]  # the person's, and those of any merged into them
     salt: str
-    hashes: list[str]  # of their names, but for one that someone else has too
-    caseless_hashes: list[str] = []  # the same, of the names without letter case
+    hashes: list[str]  # hashes of their names, except any name that someone else has too
+    caseless_hashes: list[str] = []  # the same for the names in caseless form
     also: list[str]  # shards and results that the erase was told of
     unreached: list[str] = []  # shards and results that the erase could not reach
     left_alone: list[str] = []  # those that it was told to skip, or that are another model's
@@ -72,6 +74,7 @@ class Tombstones:
         return [match(name) if name else None for name in names]
 
     def require_finished(self) -> None:
+        """Refuses to go on while any erase is unfinished."""
         if unfinished := next((tombstone for tombstone in self.all if not tombstone.finished), None):
             raise OneShotError(
                 f"{self.root}: an erase has not finished. If it is not running, complete it with "
@@ -80,7 +83,7 @@ class Tombstones:
 
 
 def caseless_name(name: str) -> str:
-    """The form in which two names are equal if they differ only in letter case, by Unicode's rules."""
+    """Returns a form in which names that differ only in letter case are equal, by Unicode's rules."""
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 
 

@@ -35,11 +35,13 @@ KINDS: tuple[Kind, ...] = ("shards", "results")
 
 
 class Use(Record):
+    """The record of where some shards or results were, and where the model was, when they were used."""
+
     FORMAT = "oneshot-use"
 
     place: str
     model: str
-    source: str | None = None  # of shards: a fingerprint of what was ingested, which an erase leaves as it is
+    source: str | None = None  # for shards, a fingerprint of what was ingested; an erase does not change it
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Place:
 
 
 def holds(kind: Kind, place: Location) -> bool:
+    """Returns whether the folder holds shards or results, whichever `kind` says."""
     if kind == "shards":
         return (place / MANIFEST).is_file()
     return (place / "parts").is_folder() and bool(Results.latest(place).manifest.namings)
@@ -90,6 +93,7 @@ class Uses:
                 raise copy_refusal(self._model, results.root, Location(use.model))
 
     def record(self, place: Location) -> None:
+        """Records that the place was used with the model. If the model is read-only, this only warns."""
         try:
             self._follow_move()
             self._write(self._file_name(place), place)
@@ -117,7 +121,11 @@ class Uses:
         return f"{self._kind}-{fingerprint(place.url)}"
 
     def _records(self) -> dict[str, Use]:
-        """By file name. The first release stored a bare path, and nothing for the shards of a training."""
+        """Returns the records by file name.
+
+        The first release stored a bare path, and nothing for the shards of a training, so those are completed
+        here.
+        """
         records = {}
         for entry in (self._model.root / "uses").files():
             file = Location(entry.url)
@@ -139,7 +147,7 @@ class Uses:
         return {training.shards for training in self._trainings} if self._kind == "shards" else set()
 
     def _from_path(self, path: str) -> Use:
-        """Completes a bare path with where the model probably was, from where it was trained to."""
+        """Makes a record of a bare path, working out where the model probably was from its `out` setting."""
         place, model = Location(path), self._model
         roots = [root for training in self._trainings for root in _possible_roots(training, place)]
         folders = set(PurePosixPath(path).parents)
@@ -157,7 +165,11 @@ class Uses:
         return next(moved, Use(place=path, model=model.root.url))
 
     def _was_downloaded_from(self, place: Location) -> bool:
-        """A model on a disk never asks a bucket about its past: this machine may have no access to it."""
+        """Returns whether the model is on a disk and the place is in a bucket.
+
+        Such a model never reads the bucket to learn about its past, since this machine may have no access to
+        it.
+        """
         return self._model.root.is_local and not place.is_local
 
     def _is_recorded_by(self, model_root: Location, place: Location) -> bool:
@@ -179,7 +191,7 @@ class Uses:
         return self._examine(recorded)
 
     def _original_remains(self, use: Use) -> bool:
-        """Whether this model is a copy of one that is still where the record was made."""
+        """Returns whether this model is a copy of one that is still where the record was made."""
         original = Location(use.model)
         try:
             return self._was_downloaded_from(original) or self._model.has_copy_at(original)
@@ -217,7 +229,10 @@ class Uses:
 
 
 def _possible_roots(training: ModelManifest, place: Location) -> list[Location]:
-    """Where a training may have written its model. A relative `out` was stored without the working folder."""
+    """Returns the folders that a training may have written its model to.
+
+    There can be several, because a relative `out` was stored without the working folder.
+    """
     out = training.spec.get("out") or "."
     if out.startswith(("/", "~")) or "://" in out:
         return [Location.of(out)]

@@ -1,4 +1,4 @@
-"""MODEL: numbered versions, each with all that is needed to name a face."""
+"""Reads and commits the numbered versions of a MODEL. A version has all that is needed to name a face."""
 
 import contextlib
 import time
@@ -28,14 +28,14 @@ from oneshot_dist.formats.tables import Column, look_up, read_table, write_table
 
 _READERS = 4
 
-# Row number is class.
+# A row's number is its class.
 PEOPLE = pa.schema(
     {
         "person_id": pa.string(),
         "name": pa.string(),
         "photos": pa.int32(),
         "low_shot": pa.bool_(),
-        "seen": pa.bool_(),  # by the embedder, in its training
+        "seen": pa.bool_(),  # whether the embedder was trained on this person
         "enrolment": pa.string(),  # differs whenever the person's vectors do
         "labels": pa.list_(pa.string()),  # their names in shards
         "wikidata": pa.string(),
@@ -49,11 +49,11 @@ REFERENCES = pa.schema({"row": pa.int64(), "jpeg": pa.binary()})
 class ModelManifest(Record):
     FORMAT = "oneshot-model"
 
-    id: str  # of the training; scores of different ones cannot be compared
-    gallery: str  # versions with the same one give a face the same matches
+    id: str  # This identifies the training. Scores from different trainings cannot be compared.
+    gallery: str  # Versions with the same gallery give a face the same matches.
     change: str  # what made this version, with no name in it
     made: float
-    fingerprint: str  # of the shards and settings that it was trained from
+    fingerprint: str  # a hash of the shards and settings that it was trained from
     crop_size: int
     detector: StoredFile | None
     embedder: OnnxFile | Backbone
@@ -68,9 +68,9 @@ class ModelManifest(Record):
     spec: dict[str, Any]  # the settings of its training, under the names that they had then
     summary: dict[str, Any]
     retired: list[int] = []  # classes that a later one has replaced, or that were erased
-    merged: dict[str, str] = {}  # ids that now mean another
+    merged: dict[str, str] = {}  # from the id of a merged person to the id that replaces it
     enrolled: list[StoredFile] = []  # crops that were added by hand
-    erased: list[str] = []  # ids, of whom nothing is left in this version
+    erased: list[str] = []  # the ids of people of whom nothing is left in this version
 
     @property
     def embedder_id(self) -> str:
@@ -84,7 +84,7 @@ class ModelManifest(Record):
 
 @dataclass(frozen=True)
 class Model:
-    """One version. It never changes, so a job that holds it is not disturbed by later ones."""
+    """One version of a model. It never changes, so later versions do not disturb a job that holds it."""
 
     root: Location
     version: int
@@ -112,7 +112,10 @@ class Model:
 
     @classmethod
     def commit(cls, root: Location, make: Callable[[Model | None], ModelManifest]) -> Model:
-        """Waits for any other change to end, and adds the version that `make` gives for the latest."""
+        """Waits for any other change to end, and commits the manifest that `make` gives for the latest.
+
+        If that manifest equals the latest version's, no version is added.
+        """
         with changing(root) as claim:
             Tombstones.read(root).require_finished()
             return cls.commit_claimed(root, make, claim)
@@ -121,7 +124,10 @@ class Model:
     def commit_claimed(
         cls, root: Location, make: Callable[[Model | None], ModelManifest], claim: Claim
     ) -> Model:
-        """Commits for a caller inside `changing`. If a stalled writer gets in, `make` is asked again."""
+        """Commits as `commit` does, for a caller that is already inside `changing`.
+
+        If a writer that had stalled takes the version number first, `make` is called again.
+        """
         while True:
             latest = cls.latest(root)
             manifest, version = make(latest), latest.version + 1 if latest else 1
@@ -135,11 +141,12 @@ class Model:
 
     @classmethod
     def revise(cls, root: Location, make: Callable[[Model], ModelManifest]) -> Model:
-        cls.open(root)  # so that no claim is written into a folder that holds no model
+        """Commits a change to a model that must already exist."""
+        cls.open(root)  # This fails before a claim is written into a folder that holds no model.
         return cls.commit(root, lambda latest: make(latest or cls.open(root)))
 
     def draft(self, change: str, **fields: Any) -> Model:
-        """With other fields, not yet committed; or itself, if they are as they were."""
+        """Returns an uncommitted copy with these manifest fields, or this version if they change nothing."""
         manifest = self.manifest.model_copy(update=fields)
         if manifest == self.manifest:
             return self
@@ -150,7 +157,7 @@ class Model:
             raise OneShotError(f"{self.root}: everyone in it has been erased")
 
     def require_unerased(self) -> None:
-        """A job that holds an erased person must write nothing more."""
+        """Refuses a version that still has an erased person, so that its job writes nothing more."""
         tombstones = Tombstones.read(self.root)
         if tombstones.ids - set(self.manifest.erased):
             if tombstones.ids - set(Model.open(self.root).manifest.erased):
@@ -163,7 +170,7 @@ class Model:
         return Model.open(self.root, 1).manifest.id
 
     def has_copy_at(self, place: Location) -> bool:
-        """Whether another folder holds a model with the same history."""
+        """Returns whether another folder holds a model with the same history."""
         log = CommitLog(place, ModelManifest)
         if is_same_place(place, self.root) or not (place / "versions").is_folder() or 1 not in log.numbers():
             return False
@@ -180,7 +187,7 @@ class Model:
         Uses(self, kind).record(place)
 
     def training_shards(self) -> Place:
-        """Where the shards that this version was trained on are now."""
+        """Returns where the shards that this version was trained on are now."""
         return Uses(self, "shards").locate(Location(self.manifest.shards))
 
     def read_detector(self) -> bytes | None:
@@ -191,7 +198,7 @@ class Model:
         return sum(chunk.rows for chunk in self.manifest.chunks)
 
     def people(self, columns: list[str] | None = None) -> pa.Table:
-        """A row for each class, retired ones too."""
+        """Returns a row for every class, retired ones included."""
         names = columns or PEOPLE.names
         if unread := [name for name in names if name not in self._columns]:
             read = pa.concat_tables(read_table(self.root, file, unread) for file in self.manifest.people)
@@ -203,7 +210,7 @@ class Model:
         return self.people()[row : row + 1].to_pylist()[0]
 
     def rows_of(self, ids: Iterable[str]) -> np.ndarray:
-        """Retired ones too."""
+        """Returns the classes of these person ids, retired ones included."""
         return np.flatnonzero(pc.is_in(self.people(["person_id"])["person_id"], pa.array(ids, pa.string())))
 
     @cached_property
@@ -211,11 +218,11 @@ class Model:
         return {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.root, self.version, self.manifest)  # workers need none of what has been read
+        return Model, (self.root, self.version, self.manifest)  # Workers need none of the cached columns.
 
     def active_people(self, columns: list[str] | None = None) -> pa.Table:
-        """The people who can be named."""
-        # From its buffer, since Arrow imports pandas to look at any other array.
+        """Returns the rows of the classes that are not retired, which are the people who can be named."""
+        # The mask is built from a buffer, since Arrow imports pandas to convert any other array.
         mask = pa.py_buffer(np.packbits(self.is_active, bitorder="little"))
         return self.people(columns).filter(pa.Array.from_buffers(pa.bool_(), self.classes, [None, mask]))
 
@@ -224,11 +231,11 @@ class Model:
         return ~np.isin(np.arange(self.classes), self.manifest.retired)
 
     def classes_of(self, values: Column, column: str = "person_id") -> pa.ChunkedArray:
-        """Of living people; null for anyone else."""
+        """Returns the active class whose `column` has each value, or null where there is none."""
         return look_up(values, self.active_people([column])[column], pa.array(np.flatnonzero(self.is_active)))
 
     def centres(self, classes: np.ndarray) -> np.ndarray:
-        """Reads only the chunks that hold them."""
+        """Returns the centres of these classes, reading only the chunks that hold them."""
         centres = np.empty((len(classes), self.manifest.dims), np.float32)
 
         def fill(chunk: Chunk) -> None:
@@ -239,7 +246,7 @@ class Model:
         return centres
 
     def active_centres(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The chunk's living classes, with their centres and offsets."""
+        """Returns the chunk's active classes, with their centres and offsets."""
         rows = np.flatnonzero(self.is_active[chunk.first : chunk.first + chunk.rows])
         centres, offsets = chunk.read_file(self.root, "centres")
         if len(rows) < chunk.rows:
@@ -247,7 +254,7 @@ class Model:
         return chunk.first + rows, centres, offsets
 
     def reference_crops(self, ids: set[str]) -> dict[str, bytes]:
-        """A person's is that of their first class."""
+        """Returns a JPEG crop for each of these person ids, taken from the person's first class."""
         rows, owners = self.rows_of(ids), self.people(["person_id"])["person_id"]
         crops: dict[str, bytes] = {}
         for file in self.manifest.references if len(rows) else ():
@@ -257,12 +264,12 @@ class Model:
 
 
 def changing(root: Location) -> contextlib.AbstractContextManager[Claim]:
-    """Waits for the sole right to change a model. An erase deletes files that other changes need."""
+    """Waits for the sole right to change a model, since an erase deletes files that other changes need."""
     return claimed_in_turn(root / "changing", f"{root}: another command is changing this model")
 
 
 def rows_of_labels(labels: Column, people: pa.Table) -> pa.ChunkedArray:
-    """Whose each name in some shards is, as a row of `people`, or null."""
+    """Returns the row of `people` that each name in some shards belongs to, or null if there is none."""
     known = people["labels"].combine_chunks()
     return look_up(labels, known.flatten(), pc.list_parent_indices(known).cast(pa.int32()))
 

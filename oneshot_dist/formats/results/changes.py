@@ -1,4 +1,4 @@
-"""The changes feed. Each run notes the rows that it touched, and what tag each had before."""
+"""The changes feed. Every run stores notes: the rows that it touched, and the tags that they had before."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,10 @@ _PUBLISHED = [*_TAG, "status", "decision", "person"]
 
 
 def differences(before: pa.Table, after: pa.Table) -> pa.Table:
-    """Notes for two sets of decided rows. `existed` marks a row as it was; the others are new or changed."""
+    """Returns notes on the rows that differ between two tables from `NameResolver.decide`.
+
+    A note with `existed` set shows a row as it was. The other notes are rows that are new or changed.
+    """
     was, now = _keys(before, _PUBLISHED), _keys(after, _PUBLISHED)
     old = _with_constant(before.select(_TAG).filter(pc.invert(pc.is_in(was, now))), "existed", True)
     new = _with_constant(after.select(_TAG).filter(pc.invert(pc.is_in(now, was))), "existed", False)
@@ -25,7 +28,10 @@ def differences(before: pa.Table, after: pa.Table) -> pa.Table:
 
 
 def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
-    """Retractions, and then the current form of each touched row. Applying any of them twice does no harm."""
+    """Yields, by bucket, the retractions after run `since`, and then the touched rows as they are now.
+
+    Applying any of these rows twice does no harm.
+    """
     resolver = NameResolver(results)
     for notes, rows in touched_rows(results, since):
         tags = resolver.tags(rows)
@@ -46,7 +52,7 @@ def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
 def touched_rows(
     results: Results, since: int, only: pc.Expression | None = None
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """By bucket: the notes after run `since`, and the current rows of their files."""
+    """Yields, by bucket, the notes after run `since` that match `only`, and their files' current rows."""
     if since > results.manifest.run:
         raise OneShotError(
             f"{results.root}: its latest run is {results.manifest.run}, so there is no run {since}"

@@ -1,4 +1,4 @@
-"""People's decisions on faces. They are kept apart from the matches, so that no rerun touches them."""
+"""Keeps reviewers' decisions on their faces. Decisions are stored apart from matches, to outlast reruns."""
 
 import numpy as np
 import pyarrow as pa

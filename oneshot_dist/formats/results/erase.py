@@ -17,18 +17,21 @@ if TYPE_CHECKING:
 
 
 class Likeness(NamedTuple):
+    """What a person looks like to one embedder."""
+
     centres: np.ndarray
     min_cosine: float  # A face this close to a centre may be the person's.
 
 
 def count_tags(root: Location, ids: list[str]) -> int:
+    """Returns the number of faces whose candidate is one of these ids."""
     results = Results.open(root)
     tables = (results.read(bucket, ["path", "status", "candidate_id"]) for bucket in results.buckets)
     return sum(len(rows.filter(pc.field("candidate_id").isin(ids))) for rows in tables)
 
 
 def people_mentioned(results: Results) -> set[str]:
-    """The ids of everyone who may be a candidate in these results, or the subject of a decision."""
+    """Returns the ids of everyone who may be a candidate in these results, or the subject of a decision."""
     ids = set(results.decisions()["person_id"].to_pylist())
     for naming in results.manifest.namings.values():
         ids.update(read_table(results.root, naming.people, ["person_id"])["person_id"].to_pylist())
@@ -36,7 +39,7 @@ def people_mentioned(results: Results) -> set[str]:
 
 
 def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> int:
-    """Commits the removal, and returns the faces that had the person as their candidate.
+    """Commits the removal, and returns the number of faces that had the person as their candidate.
 
     `likeness` says what the person looks like to each embedder. Embeddings from any other embedder are all
     dropped, since there is no telling which are the person's.
@@ -67,7 +70,7 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
 
 
 def _without(rows: pa.Table, ids: list[str]) -> pa.Table:
-    """The next run of tag finds those faces another candidate."""
+    """Clears the matches to these ids, so that the next run of `tag` finds those faces another candidate."""
     by_mlr, by_ntuple = (pc.is_in(rows[f"{prefix}candidate_id"], pa.array(ids)) for prefix in ("", "ntuple_"))
     rows = with_column(rows, "gallery", pc.if_else(by_mlr, UNMATCHED, rows["gallery"]))
     for prefix, is_person in (("", by_mlr), ("ntuple_", by_ntuple)):
@@ -77,7 +80,10 @@ def _without(rows: pa.Table, ids: list[str]) -> pa.Table:
 
 
 def _kept_faces_like(results: Results, bucket: int, likeness: dict[str, Likeness]) -> list[str]:
-    """A face that was scored before they were enrolled has someone else as its candidate."""
+    """Returns the ids of the faces whose kept embeddings resemble the person.
+
+    The matches alone would miss a face that was scored before the person was enrolled.
+    """
     found = []
     for kept in results.manifest.buckets[bucket].embeddings:
         faces, (centres, min_cosine) = read_table(results.root, kept.file), likeness[kept.embedder]

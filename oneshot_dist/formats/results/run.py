@@ -1,4 +1,4 @@
-"""One writer's turn at RESULTS. It begins with a commit, which shuts out any writer before it."""
+"""Writes to RESULTS, one process at a time. A run begins with a commit that shuts out earlier writers."""
 
 import contextlib
 import re
@@ -24,7 +24,11 @@ _COMMITS_KEPT = 10
 
 @contextlib.contextmanager
 def running(root: Location, take_over: bool = False) -> Iterator[Run]:
-    """What has not been committed when the block ends is dropped."""
+    """Holds the results for writing during the block. What is not committed by its end is dropped.
+
+    Raises BusyError if another run is alive, unless `take_over` is set, which makes that run's next commit
+    fail.
+    """
     other = Results.latest(root).manifest.holder
     earlier = [other] if other and not take_over else []
     with leased(
@@ -50,6 +54,8 @@ def running(root: Location, take_over: bool = False) -> Iterator[Run]:
 
 
 class Run:
+    """One process's changes to the results, which it makes in `results.manifest` and then commits."""
+
     def __init__(self, results: Results) -> None:
         self.results, self.resolver = results, NameResolver(results)
         self._log = CommitLog(results.root, ResultsManifest)
@@ -58,6 +64,7 @@ class Run:
         self.spared = {path for path in results.manifest.files() if ".embeddings." not in path}
 
     def commit(self) -> None:
+        """Commits the manifest as it stands. Raises BusyError if another run has taken over."""
         results, number = self.results, self.results.number + 1
         try:
             self._log.commit(number, results.manifest)
@@ -71,12 +78,13 @@ class Run:
         results.number, self._committed = number, results.manifest.model_copy(deep=True)
 
     def note(self, changes: pa.Table) -> None:
+        """Adds notes from `differences` to the changes feed. The first run keeps none."""
         manifest = self.results.manifest
         if len(changes) and manifest.run > 1:
             manifest.changes.append(Changes(run=manifest.run, file=self.results.write("changes", changes)))
 
     def admit(self, model: Model) -> None:
-        """Every writer begins here. It checks that the results are the model's, and applies tombstones."""
+        """Checks that the results are the model's, and applies its tombstones. Every writer begins here."""
         model.require_unerased()
         model.require_own_results(self.results)
         self.apply_tombstones(model)
@@ -126,7 +134,7 @@ class Run:
         self.commit()
 
     def drop_unused_namings(self) -> None:
-        """Also commits what is waiting."""
+        """Drops the old galleries that no match refers to, and commits any changes that are waiting."""
         results, namings = self.results, self.results.manifest.namings
         if len(namings) > 1:
             used = {list(namings)[-1]}

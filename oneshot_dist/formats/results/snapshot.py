@@ -1,4 +1,4 @@
-"""RESULTS: what was found in each file of a corpus, as Parquet under a log of commits."""
+"""The layout of RESULTS, which holds what was found in a corpus as Parquet files under a commit log."""
 
 import uuid
 import zlib
@@ -16,18 +16,18 @@ from oneshot_dist.formats.lease import Holder
 from oneshot_dist.formats.records import Record, StoredFile
 from oneshot_dist.formats.tables import read_table, write_table
 
-# Both layers have the same rows: one for each face, and one for each file or tar member without any.
+# Detections and matches have the same rows: one for each face, and one for each file or tar member with none.
 DETECTIONS = pa.schema(
     {
         "path": pa.string(),
         "size": pa.int64(),
         "stamp": pa.string(),
         "detector": pa.string(),
-        "member": pa.string(),  # of a tar
+        "member": pa.string(),  # the name of a file inside a tar
         "status": pa.string(),
         "detail": pa.string(),
         "content": pa.string(),  # a hash of the image, or of a video's ends and the frame's moment
-        "image_width": pa.int32(),  # upright
+        "image_width": pa.int32(),  # once turned upright
         "image_height": pa.int32(),
         "orientation": pa.int8(),
         "face_id": pa.string(),
@@ -39,7 +39,7 @@ DETECTIONS = pa.schema(
         "detection_score": pa.float32(),
         "start": pa.float64(),
         "end": pa.float64(),
-        "moment": pa.float64(),  # of the frame that the box and the score are from
+        "moment": pa.float64(),  # the time of the frame that the box and the score are from
         "quality": pa.float32(),  # null if no detector found the face, or if it was stored unmeasured
     }
 )
@@ -54,21 +54,23 @@ MATCHES = pa.schema(
     }
 )
 ROWS = pa.unify_schemas([DETECTIONS, MATCHES])
-# A person's word on a face. `name` serves only if no model knows the id any more.
+# These are reviewers' decisions on faces. `name` is used only if no model knows the id any more.
 DECISIONS = pa.schema(dict.fromkeys(("path", "face_id", "decision", "person_id", "name"), pa.string()))
-_BUCKET_THREADS = 8  # a commit touches every bucket, and the workers wait for it
+_BUCKET_THREADS = 8  # A commit touches every bucket, and the workers wait for it.
 GONE = "gone"  # the status of a row that hides a deleted file's older ones
 UNMATCHED = ""  # the gallery of a face whose match was erased
 
 
 class Part(BaseModel):
+    """Some of a bucket's rows, as two Parquet files whose rows correspond."""
+
     detections: StoredFile
     matches: StoredFile
     rows: int
 
 
 class Embeddings(BaseModel):
-    """`path`, `face_id` and `feature`, kept only on request."""
+    """A table of `path`, `face_id` and `feature`, which is kept only on request."""
 
     file: StoredFile
     embedder: str
@@ -76,7 +78,9 @@ class Embeddings(BaseModel):
 
 
 class Bucket(BaseModel):
-    parts: list[Part] = []  # a file's rows in a later part replace earlier ones
+    """The stored rows and embeddings of the files whose paths hash to one number."""
+
+    parts: list[Part] = []  # A file's rows in a later part replace those in earlier ones.
     embeddings: list[Embeddings] = []
 
 
@@ -91,6 +95,8 @@ class GallerySnapshot(BaseModel):
 
 
 class Changes(BaseModel):
+    """A file of notes on the rows that one run touched."""
+
     run: int
     file: StoredFile
 
@@ -117,18 +123,20 @@ class ResultsManifest(Record):
 
 
 class Results:
-    """One commit. Changes to `manifest` count only once a `Run` commits them."""
+    """The results as of one commit. Changes to `manifest` count only once a `Run` commits them."""
 
     def __init__(self, root: Location, number: int, manifest: ResultsManifest) -> None:
         self.root, self.number, self.manifest = root, number, manifest
 
     @classmethod
     def latest(cls, root: Location) -> Results:
+        """Returns the latest commit, or empty results if there is none."""
         number, manifest = CommitLog(root, ResultsManifest).latest()
         return cls(root, number, manifest or ResultsManifest())
 
     @classmethod
     def open(cls, root: Location) -> Results:
+        """Returns the latest commit, and refuses a folder that holds no results."""
         if (results := cls.latest(root)).manifest.namings:
             return results
         raise OneShotError(f"{root}: no results here; `oneshot tag` writes them")
@@ -138,11 +146,14 @@ class Results:
         return range(len(self.manifest.buckets))
 
     def split(self, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        """The rows of a table with a `path` column, by bucket, for buckets that have any."""
+        """Groups the rows of a table by the bucket of their `path`, leaving out buckets that get none."""
         return split_by_hash(table, path_hashes(table["path"]), len(self.buckets))
 
     def read(self, bucket: int, columns: list[str] | None = None, paths: pa.Array | None = None) -> pa.Table:
-        """A bucket's current rows. A file's are consecutive. `columns` must hold `path` and `status`."""
+        """Returns a bucket's current rows, with the rows of one file consecutive.
+
+        `columns` must include `path` and `status`. If `paths` is given, only those files' rows are returned.
+        """
         rows = self._read_parts(self.manifest.buckets[bucket].parts, columns or ROWS.names, paths)
         return rows.filter(pc.field("status") != GONE)
 
@@ -156,7 +167,10 @@ class Results:
         return read_table(self.root, stored) if stored else DECISIONS.empty_table()
 
     def append(self, rows: pa.Table) -> None:
-        """Parts of like size are merged, so a bucket has few however many nights it has seen."""
+        """Adds rows, which replace any older rows of the same files.
+
+        Parts of similar size are merged, so a bucket has few parts however many runs have added to it.
+        """
 
         def to_bucket(group: tuple[int, pa.Table]) -> None:
             bucket, new_rows = group
@@ -189,6 +203,7 @@ class Results:
             self.manifest.buckets[bucket].embeddings.append(kept)
 
     def drop_embeddings(self, bucket: int, column: str, values: pa.Array | pa.ChunkedArray) -> None:
+        """Removes a bucket's embeddings whose `column` has one of these values."""
         for stored in self.manifest.buckets[bucket].embeddings if len(values) else ():
             faces = read_table(self.root, stored.file)
             if len(rest := faces.filter(pc.invert(pc.is_in(faces[column], values)))) < len(faces):
@@ -232,6 +247,7 @@ def path_hashes(paths: pa.ChunkedArray) -> np.ndarray:
 
 
 def split_by_hash(table: pa.Table, hashes: np.ndarray, count: int) -> Iterator[tuple[int, pa.Table]]:
+    """Groups a table's rows by their hash modulo `count`, leaving out empty groups."""
     groups = hashes % count
     table, sizes = table.take(np.argsort(groups, kind="stable")), np.bincount(groups)
     ends = sizes.cumsum()

@@ -27,6 +27,7 @@ _OUR_FILE = re.compile(
 
 
 def count_photos(root: Location, tombstones: Tombstones) -> int:
+    """Returns the number of crops in the shards that belong to the tombstones' people."""
     people = Shards.open(root).people()
     return int(people["photos"].to_numpy()[_erased_labels(people, tombstones)].sum())
 
@@ -49,7 +50,7 @@ def apply_tombstones(model: Model, shards: Shards) -> None:
     tombstones, people = Tombstones(model.root, applicable), shards.people()
     if not len(_erased_labels(people, tombstones)):
         return
-    # A name that someone enrolled has too may mean them, unless these shards date from before the erase.
+    # An erased name may now mean an enrolled namesake, unless these shards date from before the erase.
     enrolled = {caseless_name(name) for name in model.active_people(["name"])["name"].to_pylist()}
     overdue = Tombstones(model.root, [tombstone for tombstone in applicable if is_among(tombstone.unreached)])
     try:
@@ -65,7 +66,10 @@ def apply_tombstones(model: Model, shards: Shards) -> None:
 
 
 def scrub_shards(shards: Shards, tombstones: Tombstones, spared_names: Collection[str] = ()) -> int:
-    """Returns the crops removed, and brings `shards.manifest` up to date. `spared_names` are caseless."""
+    """Removes the tombstones' people, updates `shards.manifest`, and returns the number of crops removed.
+
+    People whose caseless names are in `spared_names` stay.
+    """
     root = shards.root
     # Shards can serve several models, so a claim on one model does not keep other erases out.
     with claimed_in_turn(root / ".erasing", f"{root}: another erase is rewriting these shards") as claim:
@@ -122,6 +126,7 @@ def _erased_labels(
 
 
 def _without(root: Location, labels: np.ndarray, shard: Shard, name: str) -> Shard:
+    """Rewrites a shard under a new name without these labels. A shard that has none of them is kept."""
     index = read_table(root, shard.index)
     if len(others := index.filter(~pc.field("label").isin(labels))) == len(index):
         return shard

@@ -38,7 +38,7 @@ def count_shards(root: Location, shards: list[Shard], names: pa.Array) -> ShardS
     left_out = [
         {"person": name, "reason": "no_photos", "detail": "this person has no usable photo"}
         for name in names.filter(photos == 0).to_pylist()
-        if name  # or they were erased
+        if name  # An erased person has an empty name.
     ]
     return ShardStats(
         pa.table([names, photos, skipped, np.where(photos > 0, references, -1)], schema=PEOPLE),
