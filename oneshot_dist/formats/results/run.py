@@ -31,9 +31,8 @@ def running(root: Location, take_over: bool = False) -> Iterator[Run]:
     """
     other = Results.latest(root).manifest.holder
     earlier = [other] if other and not take_over else []
-    with leased(
-        root, earlier, f"{root}: another run is writing these results", oust_suspended=True
-    ) as holder:
+    refusal = f"{root}: another run is writing these results"
+    with leased(root, earlier, refusal, oust_suspended=True) as holder:
         results = Results.latest(root)  # The earlier holder may have committed more meanwhile.
         if not take_over and results.manifest.holder not in (None, other):
             raise BusyError(f"{root}: another run has just begun writing these results")
