@@ -1,4 +1,4 @@
-"""Phase one as it runs in a Ray worker, with the state before each step written down, and a death on cue."""
+"""Runs phase one in a Ray worker, saving the state before each step and killing a worker on request."""
 
 import os
 import signal
@@ -11,12 +11,12 @@ from oneshot_dist.commands.train.phases import fit
 from oneshot_dist.commands.train.phases.phase_one import learn_features
 from tests.support.servers import eventually
 
-DEATH_STEP = 5
+KILL_STEP = 5
 
 
 def learn(plan, context):
-    notes, ranks = Path(plan.root.url), context.ranks
-    life = ranks.gather_lists([time.time_ns()])[0]
+    folder, ranks = Path(plan.root.url), context.ranks
+    attempt = ranks.gather_lists([time.time_ns()])[0]
     read_batches, step, keys = fit.read_batches, fit.Engine.step, []
     number = fit.Checkpointer(plan.checkpoints["phase_one"], plan.spec.checkpoint, context).first_step
 
@@ -31,14 +31,14 @@ def learn(plan, context):
             "rate": rate,
             "network": engine.network_state(),
             "momentum": engine.momentum_state() if number else {},
-            "head": [ranks.gather_uneven(each) for each in engine.head.rows],
+            "head": [ranks.gather_uneven(tensor) for tensor in engine.head.rows],
         }
         seen = ranks.gather_lists(keys)
         if ranks.rank == 0:
-            torch.save((state, seen), notes / f"{life}-{number:03d}.pt")
-        if number == DEATH_STEP and ranks.rank == 1 and (notes / "die").exists():
+            torch.save((state, seen), folder / f"{attempt}-{number:03d}.pt")
+        if number == KILL_STEP and ranks.rank == 1 and (folder / "die").exists():
             eventually(lambda: plan.checkpoints["phase_one"].latest()[1])
-            (notes / "die").unlink()
+            (folder / "die").unlink()
             os.kill(os.getpid(), signal.SIGKILL)
         number += 1
         return step(engine, crops, labels, rate, *rest)
@@ -47,10 +47,10 @@ def learn(plan, context):
     return learn_features(plan, context)
 
 
-def lives(folder):
-    """For each start of the workers, {step: (state, keys)}."""
+def read_attempts(folder):
+    """Returns a dict of {step: (state, keys)} for each time that the workers were started."""
     found = {}
     for file in sorted(folder.glob("*.pt")):
-        life, step = file.stem.split("-")
-        found.setdefault(life, {})[int(step)] = torch.load(file)
+        attempt, step = file.stem.split("-")
+        found.setdefault(attempt, {})[int(step)] = torch.load(file)
     return list(found.values())

@@ -44,7 +44,7 @@ def test_rows_are_stored_by_class_and_only_the_last_checkpoint_is_kept(anywhere,
     for shard in shards:
         opened(anywhere).restore_head(shard)
     assert_close(
-        [torch.cat(each) for each in zip(*(shard.rows for shard in shards), strict=True)],
+        [torch.cat(parts) for parts in zip(*(shard.rows for shard in shards), strict=True)],
         list(saved.rows),
         rtol=0,
         atol=0,

@@ -1,4 +1,4 @@
-"""Backbone and sharded head through DeepSpeed equal the paper's equations in one float64 process."""
+"""Tests that a backbone and sharded head under DeepSpeed match the paper's equations in float64."""
 
 import pytest
 import torch
@@ -18,7 +18,7 @@ STAGES = [0, 1, 2, 3]
 
 
 def draw():
-    """No BatchNorm, whose statistics rightly differ with the number of ranks."""
+    """Returns a network, weights and batches. BatchNorm is left out, since it varies with the ranks."""
     torch.manual_seed(0)
     network = nn.Sequential(
         nn.Conv2d(3, 5, 3), nn.GroupNorm(1, 5), nn.Tanh(), nn.Flatten(), nn.Linear(5 * 4 * 4, 7)
@@ -42,12 +42,15 @@ def by_the_paper():
 
 
 def through_deepspeed(ranks, stage, parts):
-    """With 3 parts of 4 samples, 3 ranks have unequal shares. The last step is a new engine's."""
+    """Trains as `by_the_paper` does, but takes the last step on a new engine restored from the first.
+
+    With 3 parts of 4 samples, 3 ranks have unequal shares.
+    """
     network, weights, all_crops, all_labels = draw()
     settings = HeadSettings(MOMENTUM, DECAY, CCS, priors=[Promotion(UP, BASE, CLASSES, ranks)])
     head = ShardedHead(weights[list(ranks.share(CLASSES))], CLASSES, ranks, settings)
-    own = torch.arange(12).view(parts, -1)[:, list(ranks.share(12 // parts))].flatten()
-    first, *steps, last = zip(all_crops[:, own], all_labels[:, own], RATES, strict=True)
+    share = torch.arange(12).view(parts, -1)[:, list(ranks.share(12 // parts))].flatten()
+    first, *steps, last = zip(all_crops[:, share], all_labels[:, share], RATES, strict=True)
     engine = Engine(FlatBackbone(network), head, stage, 12 // parts, parts)
     losses = [engine.step(*step) for step in (first, *steps)]
 
@@ -68,6 +71,6 @@ def test_every_zero_stage_gives_the_papers_losses_and_weights(size):
     losses, network, weights = by_the_paper()
     closely = {"rtol": 1e-4, "atol": 2e-6, "check_dtype": False}
     for by_rank in zip(*on_ranks(size, every_stage), strict=True):
-        for own_losses, own_network, _ in by_rank:
-            assert_close((own_losses, own_network), (losses, dict(network)), **closely)
+        for rank_losses, rank_network, _ in by_rank:
+            assert_close((rank_losses, rank_network), (losses, dict(network)), **closely)
         assert_close(torch.cat([rows for *_, rows in by_rank]), weights, **closely)

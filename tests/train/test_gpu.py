@@ -1,4 +1,4 @@
-"""Whole commands on a GPU."""
+"""Tests whole training commands on a GPU."""
 
 import psutil
 import pytest

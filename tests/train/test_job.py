@@ -103,7 +103,7 @@ def test_iresnet_with_every_option_learns_and_phase_two_can_update_it(gallery, t
 
 
 def logged_scalars(model):
-    """TensorBoard's records are a length, its checksum, an event, and the event's checksum."""
+    """Returns the tags logged. A TensorBoard record is a length, its checksum, an event and its checksum."""
     data, tags = next(model.glob("tensorboard/*/events.*")).read_bytes(), set()
     while data:
         end = 12 + int.from_bytes(data[:8], "little")
@@ -152,10 +152,10 @@ def test_workers_that_can_never_start_are_refused_at_once(gallery, tmp_path):
 def test_a_job_too_large_for_memory_is_told_what_would_fit(gallery, tmp_path):
     inputs = Inputs(TrainSpec(shards=str(gallery.shards), out=str(tmp_path)))
     plan, bytes_a_person = make_plan(inputs, inputs.shards.people()), 512 * (4 + 4 + 2)
-    check_room(plan, 2, 1 << 30, card_bytes=16 * bytes_a_person)
+    check_room(plan, 2, 1 << 30, gpu_bytes=16 * bytes_a_person)
     with pytest.raises(
         OneShotError, match=r"GPU memory .* At most 20 people would fit, or all of them on 4 workers"
     ):
-        check_room(plan, 2, 1 << 30, card_bytes=10 * bytes_a_person)
+        check_room(plan, 2, 1 << 30, gpu_bytes=10 * bytes_a_person)
     message = refused("train", gallery.shards, "--out", tmp_path, *sets(network__width=10**11, device="cpu"))
     assert "GiB of memory on each of 1 workers" in message

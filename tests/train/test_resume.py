@@ -1,4 +1,4 @@
-"""One epoch of 7 steps, with a checkpoint after 4 and a worker killed before the 6th."""
+"""Tests resuming, on one epoch of 7 steps with a checkpoint after 4 and a worker killed before the 6th."""
 
 import shutil
 
@@ -10,7 +10,7 @@ from oneshot_dist.commands.train.distributed.launch import launch
 from oneshot_dist.commands.train.planning import Inputs, make_plan
 from oneshot_dist.spec.building import build_spec
 from tests.support.commands import refused, sets
-from tests.train.spy import DEATH_STEP, lives
+from tests.train.spy import KILL_STEP, read_attempts
 
 SAVED_STEP, PHOTOS = 4, 126
 SETTINGS = sets(
@@ -36,13 +36,13 @@ def phase_one(gallery, out, workers, dies=False, restarts=0):
         "workers": workers,
         "checkpoint.restarts": restarts,
     }
-    inputs = Inputs(build_spec(values, [each.removeprefix("--set=") for each in SETTINGS]))
+    inputs = Inputs(build_spec(values, [option.removeprefix("--set=") for option in SETTINGS]))
     backbone = launch(make_plan(inputs, inputs.shards.people()), lambda _: None, "tests.train.spy:learn")
     return safetensors.torch.load(backbone.file.read(inputs.root))
 
 
 def assert_resumed_exactly(before, after):
-    assert (list(before), list(after)) == (list(range(DEATH_STEP + 1)), list(range(SAVED_STEP, 7)))
+    assert (list(before), list(after)) == (list(range(KILL_STEP + 1)), list(range(SAVED_STEP, 7)))
     assert_close(after[SAVED_STEP][0], before[SAVED_STEP][0], **EXACTLY)
     keys = [key for _, seen in (before | after).values() for key in seen]
     assert len(keys) == len(set(keys)) == PHOTOS
@@ -59,7 +59,7 @@ def interrupted(gallery, tmp_path_factory):
 @pytest.mark.acceptance
 def test_a_killed_worker_is_replaced_and_the_result_is_that_of_an_undisturbed_run(gallery, tmp_path):
     disturbed = phase_one(gallery, tmp_path / "disturbed", 2, dies=True, restarts=1)
-    assert_resumed_exactly(*lives(tmp_path / "disturbed"))
+    assert_resumed_exactly(*read_attempts(tmp_path / "disturbed"))
     for name, expected in phase_one(gallery, tmp_path / "undisturbed", 2).items():
         # The ranks' BatchNorm statistics are saved as their mean, which rounds.
         assert_close(disturbed[name], expected, **({} if "running" in name else EXACTLY))
@@ -70,7 +70,7 @@ def test_a_killed_worker_is_replaced_and_the_result_is_that_of_an_undisturbed_ru
 def test_two_workers_resume_on_another_number(workers, interrupted, gallery, tmp_path):
     out = shutil.copytree(interrupted, tmp_path / "model")
     phase_one(gallery, out, workers)
-    assert_resumed_exactly(*lives(out))
+    assert_resumed_exactly(*read_attempts(out))
 
 
 def test_a_checkpoint_of_other_settings_or_people_is_refused_unless_discarded(interrupted, gallery, tmp_path):

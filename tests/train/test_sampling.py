@@ -1,4 +1,4 @@
-"""Which samples each step and worker gets."""
+"""Tests which samples each step and each worker gets."""
 
 from collections import Counter
 from itertools import chain
@@ -21,13 +21,18 @@ from oneshot_dist.spec import TrainSpec
 SPEC = TrainSpec(shards="shards", out="model")
 
 
-def dealt(deal, rank):
-    return [position for hand in deal.hands(rank) for stretch in hand for position in stretch]
+def positions_of(assignment, rank):
+    return [
+        position for block in assignment.blocks(rank) for sample_range in block for position in sample_range
+    ]
 
 
 @given(st.integers(0, 200), st.integers(1, 5), st.integers(1, 9))
-def test_every_position_is_dealt_once_and_evenly(total, workers, hand):
-    shares = [dealt(SampleAssignment([range(total)], [1] * workers, hand), rank) for rank in range(workers)]
+def test_every_position_is_assigned_once_and_evenly(total, workers, block_samples):
+    shares = [
+        positions_of(SampleAssignment([range(total)], [1] * workers, block_samples), rank)
+        for rank in range(workers)
+    ]
     assert sorted(chain(*shares)) == list(range(total))
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
@@ -36,15 +41,17 @@ def test_every_position_is_dealt_once_and_evenly(total, workers, hand):
     st.integers(1, 20),
     st.lists(st.tuples(st.integers(1, 7), st.integers(1, 40), st.integers(0, 6)), max_size=4),
 )
-def test_what_is_left_can_be_dealt_again_to_any_number_of_workers(steps, lives):
-    left, used = [range(12 * steps)], []
-    for workers, hand, steps_taken in lives:
+def test_what_is_left_can_be_assigned_again_to_any_number_of_workers(steps, attempts):
+    unread, used = [range(12 * steps)], []
+    for workers, block_samples, steps_taken in attempts:
         sizes = np.diff(Ranks(0, workers).bounds(12)).tolist()
-        deal = SampleAssignment(left, sizes, hand)
-        used += chain(*(dealt(deal, rank)[: steps_taken * size] for rank, size in enumerate(sizes)))
-        left = deal.left_after(steps_taken)
-        assert sum(map(len, left)) % 12 == 0
-    assert sorted(chain(used, *left)) == list(range(12 * steps))
+        assignment = SampleAssignment(unread, sizes, block_samples)
+        used += chain(
+            *(positions_of(assignment, rank)[: steps_taken * size] for rank, size in enumerate(sizes))
+        )
+        unread = assignment.unread_after(steps_taken)
+        assert sum(map(len, unread)) % 12 == 0
+    assert sorted(chain(used, *unread)) == list(range(12 * steps))
 
 
 def test_each_epoch_of_a_stream_has_each_wanted_sample_once_in_a_new_order(gallery):
@@ -87,9 +94,9 @@ def test_a_stream_repeats_low_shot_photos_all_through_the_epoch(gallery):
         shards, class_layout.rows_by_label(np.arange(class_layout.classes), False), 0, repeats
     )
     samples = stream.read([range(stream.epoch_size)]).to_pylist()
-    assert Counter(each["row"] for each in samples) == dict(enumerate(class_layout.photos * repeats))
-    assert len({(each["key"], each["pixels"]) for each in samples}) == 141
-    places = [place for place, each in enumerate(samples) if each["row"] == class_layout.classes - 1]
+    assert Counter(sample["row"] for sample in samples) == dict(enumerate(class_layout.photos * repeats))
+    assert len({(sample["key"], sample["pixels"]) for sample in samples}) == 141
+    places = [place for place, sample in enumerate(samples) if sample["row"] == class_layout.classes - 1]
     assert places[-1] - places[0] > 0.7 * len(samples)
 
 

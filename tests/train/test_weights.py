@@ -1,4 +1,4 @@
-"""Starting phase one from other projects' weights."""
+"""Tests starting phase one from other projects' weights."""
 
 import io
 import os
@@ -26,14 +26,17 @@ def without_fc(state):
 
 @pytest.mark.parametrize("save", [pickled, safetensors.torch.save])
 def test_imagenet_weights_load_without_their_classifier(save):
-    theirs, ours = torchvision.models.resnet18().state_dict(), ResNet(18)
-    load_weights(ours, save(theirs), "")
-    assert all(torch.equal(each, theirs[name]) for name, each in ours.named_parameters())
+    imagenet, network = torchvision.models.resnet18().state_dict(), ResNet(18)
+    load_weights(network, save(imagenet), "")
+    assert all(torch.equal(parameter, imagenet[name]) for name, parameter in network.named_parameters())
 
 
 def test_an_arcface_torch_checkpoint_loads():
     saved, network = IResNet(18, width=4).state_dict(), IResNet(18, width=4)
-    checkpoint = {"epoch": 3, "state_dict_backbone": {f"module.{name}": each for name, each in saved.items()}}
+    checkpoint = {
+        "epoch": 3,
+        "state_dict_backbone": {f"module.{name}": tensor for name, tensor in saved.items()},
+    }
     load_weights(network, pickled(checkpoint), "")
     assert_close(network.state_dict(), saved)
 
@@ -43,7 +46,7 @@ def test_an_arcface_torch_checkpoint_loads():
 )
 def test_iresnets_have_arcface_torchs_number_of_parameters(depth, count):
     with torch.device("meta"):
-        assert sum(each.numel() for each in IResNet(depth).parameters()) == count
+        assert sum(parameter.numel() for parameter in IResNet(depth).parameters()) == count
 
 
 @pytest.mark.parametrize(

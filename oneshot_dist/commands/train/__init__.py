@@ -1,1 +1,1 @@
-"""Shards to a model version, on Ray Train."""
+"""Trains a new version of a model from shards, on Ray Train."""

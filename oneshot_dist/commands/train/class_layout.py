@@ -1,4 +1,4 @@
-"""Who becomes which class."""
+"""Decides which people in the shards become classes, and in what order."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,17 @@ LEFT_OUT = -2
 
 @dataclass(frozen=True)
 class ClassLayout:
-    """Classes run: base people that phase one trains on, base people held out of it, low-shot people."""
+    """Numbers the classes in three consecutive groups.
+
+    First come the base people that phase one trains on, then the base people who are held out of it, and then
+    the low-shot people.
+    """
 
     labels: np.ndarray  # each class's label in the shards
-    photos: np.ndarray
-    label_count: int
-    trained: int
-    base: int
+    photos: np.ndarray  # each class's number of photos
+    label_count: int  # people in the shards, with or without a class
+    trained: int  # classes that phase one trains on
+    base: int  # base classes, trained or held out
     unseen: range  # the classes that the embedder never trains on
 
     @classmethod
@@ -47,18 +51,21 @@ class ClassLayout:
         return len(self.labels)
 
     def stored_features(self, vectors: int) -> np.ndarray:
-        """For each class: its photos, times the views of each that it takes to reach `vectors`."""
+        """Returns how many features each class stores: enough views of all its photos to reach `vectors`."""
         return self.photos * -(-vectors // self.photos.astype(np.int64))
 
     def rows_by_label(self, classes: np.ndarray, strangers: bool) -> np.ndarray:
-        """Labels of other classes map to LEFT_OUT. Label -1 reads the last entry."""
+        """Returns a table from a label in the shards to its class, or to LEFT_OUT if not among `classes`.
+
+        The table has one extra entry at the end, which a stranger's label of -1 reads.
+        """
         rows = np.full(self.label_count + 1, LEFT_OUT, np.int32)
         rows[self.labels[classes]] = classes
         rows[STRANGER] = STRANGER if strangers else LEFT_OUT
         return rows
 
     def repeats(self, oversample: int | None) -> np.ndarray:
-        """How often each class's photos are used in an epoch of phase two."""
+        """Returns how often each class's photos are used in an epoch of phase two."""
         repeats = np.ones(self.classes, np.int64)
         if self.base:
             balanced = np.round(self.photos[: self.base].mean() / self.photos[self.base :])

@@ -1,4 +1,4 @@
-"""`oneshot train`: shards to a new model version."""
+"""Runs `oneshot train`, which plans a training, launches the workers and commits a new model version."""
 
 from typing import Any
 
@@ -24,8 +24,9 @@ from oneshot_dist.spec import TrainSpec
 
 
 def run(spec: TrainSpec) -> dict[str, Any]:
+    """Trains a new version, unless the last has the same shards and settings, and returns its summary."""
     inputs = Inputs(spec)
-    # Two would delete each other's half-written checkpoints.
+    # Two trainings at once would delete each other's half-written checkpoints.
     with claimed(inputs.root / "training", f"{inputs.root}: another training is writing here"):
         return _train(spec, inputs)
 
@@ -45,8 +46,8 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
         try:
             outcome = launch(plan, monitor.record)
         except BaseException as error:
-            (plan.root / plan.folder).delete_folder()  # people's crops must not lie about in no version
-            if isinstance(error, Exception):  # An erase deletes files that the workers need.
+            (plan.root / plan.folder).delete_folder()  # No crops may be left outside a version.
+            if isinstance(error, Exception):  # The cause may be an erase, which deletes the workers' files.
                 _require_no_erase_since(inputs, plan)
             raise
         monitor.record_norms(outcome.weight_norms)
@@ -67,7 +68,7 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
 
 
 def _require_no_erase_since(inputs: Inputs, plan: Plan) -> None:
-    """Discards the training's work if an erase has run meanwhile. Even a repeated one deletes its files."""
+    """Discards the work and raises if an erase has run meanwhile. Even a repeated erase deletes its files."""
     if Tombstones.read(plan.root).all != inputs.tombstones.all:
         (plan.root / plan.folder).delete_folder()
         clear_checkpoints(plan.root)
@@ -75,7 +76,7 @@ def _require_no_erase_since(inputs: Inputs, plan: Plan) -> None:
 
 
 def _goal(spec: TrainSpec, previous: Model | None) -> NamingGoal:
-    """What `calibrate` was asked for stands, unless the threshold's settings have changed since."""
+    """Returns the naming goal. One set by `calibrate` is kept unless the threshold's settings changed."""
     goal = naming_goal(spec.threshold)
     if not previous or previous.manifest.spec["threshold"] != spec.threshold.model_dump():
         return goal

@@ -1,4 +1,4 @@
-"""Carries into a new training what was done to the last version by hand: ids, names, merges and photos."""
+"""Keeps, in a newly trained version, the last version's ids, names, merges and manually added photos."""
 
 import secrets
 from collections import defaultdict
@@ -15,31 +15,34 @@ from oneshot_dist.formats.tables import read_table
 def people_table(
     class_layout: ClassLayout, names_by_label: pa.ChunkedArray, previous: Model | None
 ) -> pa.Table:
-    """A new id says nothing of the name."""
+    """Returns a row for each class, with the id and name that the person had in `previous`.
+
+    A new person gets a random id, which reveals nothing about their name.
+    """
     labels, rows = names_by_label.take(class_layout.labels).combine_chunks(), np.arange(class_layout.classes)
     known = previous.active_people() if previous else PEOPLE.empty_table()
     by_label = rows_of_labels(labels, known)
-    # As when a folder is renamed, or made for someone added by hand.
+    # A label can also match by name, as when a folder is renamed or made for someone added by hand.
     by_name = pc.index_in(labels, known["name"])
-    was = known.take(
+    matched = known.take(
         pc.coalesce(by_label, pc.if_else(pc.is_in(by_name, by_label.drop_null()), None, by_name))
     )
     columns = {
-        "person_id": pc.coalesce(was["person_id"], pa.array([secrets.token_hex(8) for _ in rows])),
-        "name": pc.coalesce(was["name"], labels),
+        "person_id": pc.coalesce(matched["person_id"], pa.array([secrets.token_hex(8) for _ in rows])),
+        "name": pc.coalesce(matched["name"], labels),
         "photos": class_layout.photos,
         "low_shot": rows >= class_layout.base,
         "seen": (rows < class_layout.unseen.start) | (rows >= class_layout.unseen.stop),
         "enrolment": pa.repeat("", class_layout.classes),
         "labels": pa.ListArray.from_arrays(np.arange(class_layout.classes + 1), labels),
-        "wikidata": was["wikidata"],
-        "source": was["source"],
+        "wikidata": matched["wikidata"],
+        "source": matched["source"],
     }
     return pa.table(columns, PEOPLE)
 
 
 def reapply_manual_edits(fresh: Model, previous: Model) -> Model:
-    """Joins the classes of people who were merged, and enrols again every photo that was added by hand."""
+    """Joins the classes of people who were merged, and enrols again every manually added photo."""
     merged, photos = previous.manifest.merged, defaultdict(list)
     for file in previous.manifest.enrolled:
         for photo in read_table(previous.root, file).to_pylist():
@@ -49,7 +52,7 @@ def reapply_manual_edits(fresh: Model, previous: Model) -> Model:
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     if not (ids := sorted({*photos, *repeated.to_pylist()})):
         return fresh
-    from oneshot_dist.recognize.enrolment.revision import (  # only now does the driver need torch
+    from oneshot_dist.recognize.enrolment.revision import (  # This loads torch.
         Enrolment,
         enrol,
     )
@@ -59,7 +62,7 @@ def reapply_manual_edits(fresh: Model, previous: Model) -> Model:
         classes[people["person_id"][row].as_py()].append(row)
     enrolments = []
     for person in previous.active_people().filter(pc.field("person_id").isin(ids)).to_pylist():
-        own = classes[person["person_id"]]
-        labels = [label for row in own for label in people["labels"][row].as_py()]
-        enrolments.append(Enrolment(person | {"labels": labels}, own, photos[person["person_id"]]))
+        rows = classes[person["person_id"]]
+        labels = [label for row in rows for label in people["labels"][row].as_py()]
+        enrolments.append(Enrolment(person | {"labels": labels}, rows, photos[person["person_id"]]))
     return enrol(fresh, enrolments, "train")

@@ -1,4 +1,7 @@
-"""What the driver tells the workers, and what they tell it. No torch, which the driver need not load."""
+"""Defines what the driver sends to the training workers, and what they send back.
+
+This module does not import torch, so that the driver need not load it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +23,7 @@ from oneshot_dist.spec import TrainSpec
 
 
 class TrainedBackbone(Record):
-    """Left by phase one, so that a later training with the same phase one can skip it."""
+    """The record that phase one leaves, so that a later training with the same phase one can skip it."""
 
     FORMAT = "oneshot-backbone"
 
@@ -30,6 +33,8 @@ class TrainedBackbone(Record):
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that a worker needs for one training, worked out by the driver beforehand."""
+
     spec: TrainSpec
     root: Location
     folder: str  # under `root`, for this training's files
@@ -48,26 +53,28 @@ class Plan:
 
 
 class Report(NamedTuple):
-    """From rank 0, about once a second."""
+    """A stage's progress, which rank 0 sends about once a second."""
 
     stage: str
     done: int
     total: int
-    advance: int  # of `done`, since the last report
-    samples: int  # since then, over all workers
+    advance: int  # the growth of `done` since the last report
+    samples: int  # since the last report, over all workers
     seconds: float
     waited_seconds: float
     losses: dict[str, float]
 
 
 class Verified(NamedTuple):
+    """Reports the result of a verification that ran during training."""
+
     stage: str
     step: int
     figures: dict[str, Any]
 
 
 class Saved(NamedTuple):
-    """A checkpoint was committed."""
+    """Reports that a checkpoint was committed."""
 
     step: int
 
@@ -76,6 +83,8 @@ Listener = Callable[[Report | Verified | Saved], None]
 
 
 class Outcome(NamedTuple):
+    """What the workers return, from which the driver writes the new version's manifest."""
+
     embedder: OnnxFile | Backbone
     chunks: list[Chunk]
     references: list[StoredFile]

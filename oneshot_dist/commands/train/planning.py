@@ -30,13 +30,15 @@ from oneshot_dist.spec import TrainSpec
 
 
 class ImportedEmbedder(NamedTuple):
+    """What was found out about an ONNX embedder that takes the place of phase one."""
+
     pixels: str
     is_conventional: bool  # Whether `pixels` is what the graph's first nodes suggest.
     dims: int
 
 
 class Inputs:
-    """What a training starts from, and what each of its results depends on."""
+    """Holds what a training starts from, and says what each of its results depends on."""
 
     def __init__(self, spec: TrainSpec) -> None:
         self.spec, self.root, self.shards = spec, Location.of(spec.out), Shards.open(Location.of(spec.shards))
@@ -70,9 +72,13 @@ class Inputs:
         )
 
     def identity(self, result: str) -> dict[str, Any]:
-        """Where, on how many workers and with what memory savings it runs is no part of it."""
+        """Returns everything that `result` depends on, where `result` is a phase's name or "model".
+
+        Checkpoints and results are reused only if this matches. It leaves out where the training runs, on how
+        many workers, and with which memory savings.
+        """
         spec = self.spec
-        how = {"initial_weights", "zero_stage", "compile", "accumulation", "bf16_momentum"}
+        execution_settings = {"initial_weights", "zero_stage", "compile", "accumulation", "bf16_momentum"}
         identity = {
             "people and photos": self.shards.manifest.fingerprint,
             "erased people": sorted(self.tombstones.ids),
@@ -86,17 +92,18 @@ class Inputs:
             identity["embedder_pixels"] = self.imported.pixels
         sections = ["network", "phase_one", "phase_two", "classifier", "ntuple", "threshold", "verification"]
         for section in sections[: len(sections) if result == "model" else sections.index(result) + 1]:
-            values = getattr(spec, section).model_dump(exclude=how)
+            values = getattr(spec, section).model_dump(exclude=execution_settings)
             identity |= {f"{section}.{name}": value for name, value in values.items()}
         return identity
 
 
 def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
+    """Lays out the classes, checks that any checkpoints can be resumed, and builds the sample streams."""
     spec, shards = inputs.spec, inputs.shards
     photos = people["photos"].to_numpy()
     if inputs.tombstones.all:
         is_erased = np.array(
-            [each is not None for each in inputs.tombstones.of_names(people["name"].to_pylist())]
+            [tombstone is not None for tombstone in inputs.tombstones.of_names(people["name"].to_pylist())]
         )
         if is_erased.any():
             notice(f"warning: {shards.root} holds {is_erased.sum()} erased people, who are left out")

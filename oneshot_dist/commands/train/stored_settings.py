@@ -1,6 +1,7 @@
 """Copies settings into the records that a model stores.
 
-A setting can be renamed, but a stored field cannot. Each is therefore named here, where a rename shows.
+A setting can be renamed, but a stored field cannot. Every field is therefore copied by name here, so that
+renaming a setting breaks this file instead of changing the stored format.
 """
 
 from oneshot_dist.formats.model.embedders import NetworkShape

@@ -1,4 +1,4 @@
-"""What each training worker does."""
+"""Outlines what each training worker does, from phase one to the stored classes."""
 
 from oneshot_dist.commands.train.distributed.context import Context
 from oneshot_dist.commands.train.phases import phase_two
@@ -11,18 +11,21 @@ from oneshot_dist.formats.model.embedders import Backbone
 
 
 def train(plan: Plan, context: Context) -> Outcome:
+    """Learns the features, embeds every photo, learns the classifier and stores this rank's classes."""
     embedder = plan.imported or learn_features(plan, context)
-    own, references = embed_photos(embedder, plan, context)
+    embeddings, references = embed_photos(embedder, plan, context)
     if plan.spec.phase_two.update_features:
         assert isinstance(embedder, Backbone)
-        weights, embedder = phase_two.learn_classifier_and_features(own, embedder, plan, context)
-        del own  # or two sets of features would be held at once
-        own, references = embed_photos(embedder, plan, context)
-        phase_two.imprint_held_out(weights, own, plan, context)
+        weights, embedder = phase_two.learn_classifier_and_features(embeddings, embedder, plan, context)
+        del embeddings  # Otherwise two sets of features would be held at once.
+        embeddings, references = embed_photos(embedder, plan, context)
+        phase_two.imprint_held_out(weights, embeddings, plan, context)
     else:
-        weights = phase_two.learn_classifier(own, plan, context)
+        weights = phase_two.learn_classifier(embeddings, plan, context)
     norms = mean_norms(weights, plan, context)
-    chunks, scoring, evidence = store_classes(own, weights, norms["base"] or norms["low_shot"], plan, context)
+    chunks, scoring, evidence = store_classes(
+        embeddings, weights, norms["base"] or norms["low_shot"], plan, context
+    )
     return Outcome(
         embedder=embedder,
         chunks=context.ranks.gather_lists(chunks),

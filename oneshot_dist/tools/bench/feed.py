@@ -1,4 +1,4 @@
-"""`bench feed`: shards to decoded batches on the device, beside Ray Data's own `read_webdataset`."""
+"""Runs `bench feed`, which times shards to decoded batches on the device against `read_webdataset`."""
 
 import tempfile
 import time
@@ -23,13 +23,15 @@ _PEOPLE = 1000
 
 
 def compare(images: int | None, batch: int, size: int, device: str) -> dict[str, Any]:
-    place, cores = pick_device(device), cluster_resources("cpu").cpus
+    """Returns the images a second of our reader and of Ray Data's, on generated shards."""
+    target, cores = pick_device(device), cluster_resources("cpu").cpus
     with tempfile.TemporaryDirectory() as scratch:
         shards = draw_shards(Location.of(scratch), _PEOPLE, images or 8 * SHARD_IMAGES * cores, size)
         total = shards.manifest.images
-        ours = _rate(_by_index(shards, batch, cores, place), total, place)
+        ours = _rate(_by_index(shards, batch, cores, target), total, target)
         baseline, tuned = (
-            _rate(_by_read_webdataset(shards, batch, place, each), total, place) for each in (False, True)
+            _rate(_by_read_webdataset(shards, batch, target, opencv), total, target)
+            for opencv in (False, True)
         )
     return {
         "unit": "images a second",
@@ -38,14 +40,14 @@ def compare(images: int | None, batch: int, size: int, device: str) -> dict[str,
         "ratio": round(ours / baseline, 2),
         "baseline_with_opencv": round(tuned),
         "ratio_with_opencv": round(ours / tuned, 2),
-        "device": describe(place),
+        "device": describe(target),
         "cores": cores,
         "images": total,
     }
 
 
 def _rate(batches: Iterable[Tensor], total: int, device: torch.device) -> float:
-    """Over the last three quarters, by when every reader has started."""
+    """Returns the images a second over the last three quarters, by when every reader has started."""
     seen, marks = 0, [(0, time.perf_counter())]
     for crops in batches:
         seen += len(crops)
@@ -56,14 +58,16 @@ def _rate(batches: Iterable[Tensor], total: int, device: torch.device) -> float:
     return (seen - marks[-1][0]) / (time.perf_counter() - marks[-1][1])
 
 
-def _by_index(shards: Shards, batch: int, cores: int, device: torch.device) -> Iterator[Tensor]:
+def _by_index(shards: Shards, batch_size: int, cores: int, device: torch.device) -> Iterator[Tensor]:
     stream = Stream.over(shards, np.arange(_PEOPLE + 1), seed=0)
-    hands = SampleAssignment([range(stream.epoch_size)], [batch]).hands(0)
-    return (each.crops for each in read_batches(stream, hands, batch, cores, device))
+    blocks = SampleAssignment([range(stream.epoch_size)], [batch_size]).blocks(0)
+    return (batch.crops for batch in read_batches(stream, blocks, batch_size, cores, device))
 
 
-def _by_read_webdataset(shards: Shards, batch: int, device: torch.device, opencv: bool) -> Iterator[Tensor]:
-    """With its own decoder, or with our faster one. It neither shuffles nor verifies checksums."""
+def _by_read_webdataset(
+    shards: Shards, batch_size: int, device: torch.device, opencv: bool
+) -> Iterator[Tensor]:
+    """Reads with Ray Data's decoder, or with our faster one. It neither shuffles nor verifies checksums."""
     import ray.data
 
     paths = [(shards.root / shard.tar.path).url for shard in shards.manifest.shards]
@@ -71,12 +75,14 @@ def _by_read_webdataset(shards: Shards, batch: int, device: torch.device, opencv
         paths, decoder=None if opencv else True, override_num_blocks=len(paths)
     )
     dataset = (
-        dataset.map_batches(_decode, batch_size=batch) if opencv else dataset.select_columns(["jpg", "cls"])
+        dataset.map_batches(_decode, batch_size=batch_size)
+        if opencv
+        else dataset.select_columns(["jpg", "cls"])
     )
     batches = dataset.iter_torch_batches(
-        batch_size=batch, device=device, prefetch_batches=4, pin_memory=device.type == "cuda"
+        batch_size=batch_size, device=device, prefetch_batches=4, pin_memory=device.type == "cuda"
     )
-    return (each["jpg"] for each in batches)
+    return (batch["jpg"] for batch in batches)
 
 
 def _decode(samples: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""`bench train`: phase one of `oneshot train`, reading shards, beside a tuned Partial FC trainer.
+"""Runs `bench train`, which times phase one, shard reading included, against a tuned Partial FC trainer.
 
 The baseline's inputs are already on the device and it does no augmentation, which favours it.
 """
@@ -29,36 +29,40 @@ from oneshot_dist.tools.bench.shards import draw_shards
 def compare(
     architecture: str, people: int, batch: int, size: int, steps: int, device: str, assignments: list[str]
 ) -> dict[str, Any]:
-    place = pick_device(device)
+    """Returns the images a second of phase one and of the baseline, on generated shards."""
+    target = pick_device(device)
     with tempfile.TemporaryDirectory() as scratch:
         shards = draw_shards(Location.of(scratch) / "shards", people, min(steps * batch, 1 << 17), size)
         values = {
-            "job": "train", "shards": shards.root.url, "out": f"{scratch}/model", "device": place.type,
+            "job": "train", "shards": shards.root.url, "out": f"{scratch}/model", "device": target.type,
             "workers": 1, "base_photos": 1, "threshold.hold_out": 0, "network.architecture": architecture,
             "phase_one": {"batch_size": batch, "steps": steps, "margin": "arcface"},
         }  # fmt: skip
         spec = build_spec(values, assignments)
         assert isinstance(spec, TrainSpec)
-        peer = measure_apart(partial(peer_step, spec, people, size), place, min(steps, 30))
+        measured = measure_apart(partial(baseline_step, spec, people, size), target, min(steps, 30))
         plan = make_plan(Inputs(spec), shards.people())
         with monitored(plan.root, spec.metrics, "bench") as monitor:
             launch(plan, monitor.record, "oneshot_dist.commands.train.phases.phase_one:learn_features")
         summary = TrainedBackbone.load(plan.backbone_record).summary
-    ours, baseline = summary["images_per_second"], round(batch / peer.seconds, 1) if peer else None
+    ours, baseline = summary["images_per_second"], round(batch / measured.seconds, 1) if measured else None
     return {
         "unit": "images a second",
         "ours": ours,
         "baseline": baseline,
         "ratio": round(ours / baseline, 2) if baseline else None,
         "data_wait_share": summary["data_wait_share"],
-        "device": describe(place),
+        "device": describe(target),
         "architecture": architecture,
         "people": people,
     }
 
 
-def peer_step(spec: TrainSpec, people: int, size: int, device: torch.device) -> Callable[[], object]:
-    """Channels-last, TF32, fp16 with loss scaling, and a clipped gradient, as in a tuned arcface_torch."""
+def baseline_step(spec: TrainSpec, people: int, size: int, device: torch.device) -> Callable[[], object]:
+    """Returns a function that takes one training step as a tuned arcface_torch would.
+
+    It uses channels-last, TF32, fp16 with loss scaling, and a clipped gradient.
+    """
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")
     on_gpu, settings = device.type == "cuda", spec.phase_one

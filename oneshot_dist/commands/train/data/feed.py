@@ -1,4 +1,4 @@
-"""Batches for one training worker, from Ray Data, or read in place if it has no cores for that."""
+"""Supplies one training worker with batches of decoded crops, on its device."""
 
 import warnings
 from collections.abc import Generator, Iterator
@@ -16,65 +16,70 @@ from oneshot_dist.execution.cluster import ensure_ray
 
 
 class Batch(NamedTuple):
-    keys: Tensor
-    rows: Tensor
+    keys: Tensor  # each photo's key in the shards
+    labels: Tensor  # each photo's class, or STRANGER
     crops: Tensor  # [n, size, size, 3] RGB bytes
 
 
 def read_batches(
-    stream: Stream, hands: list[list[range]], batch_size: int, cores: int, device: torch.device
+    stream: Stream, blocks: list[list[range]], batch_size: int, cores: int, device: torch.device
 ) -> Generator[Batch]:
-    """In order. Close it when leaving early, or Ray Data's threads outlive Ray and abort the process."""
-    blocks = (
-        _from_ray_data(stream, hands, cores) if cores and hands else (stream.read(hand) for hand in hands)
+    """Yields the batches of these blocks in order, read by Ray Data or, if `cores` is 0, by this process.
+
+    Close the generator when leaving early, or Ray Data's threads outlive Ray and abort the process.
+    """
+    tables = (
+        _from_ray_data(stream, blocks, cores)
+        if cores and blocks
+        else (stream.read(block) for block in blocks)
     )
-    with closing(blocks):
-        pieces = (piece for block in blocks for piece in block.to_batches(batch_size))
-        yield from _on_device(pieces, stream.shards.manifest.crop_size, device)
+    with closing(tables):
+        record_batches = (record_batch for table in tables for record_batch in table.to_batches(batch_size))
+        yield from _on_device(record_batches, stream.shards.manifest.crop_size, device)
 
 
-def _on_device(pieces: Iterator[pa.RecordBatch], size: int, device: torch.device) -> Iterator[Batch]:
-    """While one batch is in use, a thread stages the next and starts its copy to a GPU."""
+def _on_device(record_batches: Iterator[pa.RecordBatch], size: int, device: torch.device) -> Iterator[Batch]:
+    """Yields batches on `device`. For a GPU, a thread pins and copies the next while one is in use."""
     if device.type != "cuda":
-        yield from (_in_place(piece, size) for piece in pieces)
+        yield from (_as_batch(record_batch, size) for record_batch in record_batches)
         return
 
     copies = torch.cuda.Stream(device)
 
     def fetch() -> tuple[Batch, torch.cuda.Event] | None:
-        if (piece := next(pieces, None)) is None:
+        if (record_batch := next(record_batches, None)) is None:
             return None
         with torch.cuda.stream(copies):
-            staged = [each.pin_memory() for each in _in_place(piece, size)]
-            return Batch(*(each.to(device, non_blocking=True) for each in staged)), copies.record_event()
+            staged = [tensor.pin_memory() for tensor in _as_batch(record_batch, size)]
+            return Batch(*(tensor.to(device, non_blocking=True) for tensor in staged)), copies.record_event()
 
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(fetch)
-        while fetched := coming.result():
-            coming = thread.submit(fetch)
+        pending = thread.submit(fetch)
+        while fetched := pending.result():
+            pending = thread.submit(fetch)
             batch, copied = fetched
             copied.wait()
-            for each in batch:
-                each.record_stream(torch.cuda.current_stream())
+            for tensor in batch:
+                tensor.record_stream(torch.cuda.current_stream())
             yield batch
 
 
-def _from_ray_data(stream: Stream, hands: list[list[range]], cores: int) -> Generator[pa.Table]:
-    ensure_ray()  # before anything imports it
-    from oneshot_dist.commands.train.data.dataset import read_hands
+def _from_ray_data(stream: Stream, blocks: list[list[range]], cores: int) -> Generator[pa.Table]:
+    ensure_ray()  # This must run before anything imports Ray.
+    from oneshot_dist.commands.train.data.dataset import read_blocks
 
-    blocks = read_hands(stream, hands, cores).iter_batches(batch_size=None, batch_format="pyarrow")
-    return (block for block in blocks)
+    tables = read_blocks(stream, blocks, cores).iter_batches(batch_size=None, batch_format="pyarrow")
+    return (table for table in tables)
 
 
-def _in_place(piece: pa.RecordBatch, size: int) -> Batch:
-    """Views of Ray's shared memory, which must not be written to."""
-    pixels = piece["pixels"]
-    block = np.frombuffer(pixels.buffers()[1], np.uint8, (pixels.offset + len(pixels)) * size * size * 3)
+def _as_batch(record_batch: pa.RecordBatch, size: int) -> Batch:
+    """Wraps the columns without copying. They may lie in Ray's shared memory, so never write to them."""
+    pixels = record_batch["pixels"]
+    flat = np.frombuffer(pixels.buffers()[1], np.uint8, (pixels.offset + len(pixels)) * size * size * 3)
     arrays = (
-        piece["key"].to_numpy(),
-        piece["row"].to_numpy(),
-        block.reshape(-1, size, size, 3)[pixels.offset :],
+        record_batch["key"].to_numpy(),
+        record_batch["row"].to_numpy(),
+        flat.reshape(-1, size, size, 3)[pixels.offset :],
     )
-    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and says so
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns that it has no read-only tensors.
         return Batch(*map(torch.from_numpy, arrays))

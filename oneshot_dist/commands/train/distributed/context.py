@@ -1,4 +1,4 @@
-"""Where a training worker runs, and how it reports."""
+"""Describes where a training worker runs, and measures and reports its progress."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -17,23 +17,28 @@ _REPORT_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Context:
+    """One worker's rank, device and cores, with the function through which it reports to the driver."""
+
     ranks: Ranks
     device: torch.device
     threads: int
-    reading_cores: int
+    reading_cores: int  # for reading and decoding shards
     report: Listener
-    neighbours: int = 1  # workers on this machine
+    local_workers: int = 1  # workers on this machine, this one included
 
     def reseed(self, seed: int, step: int) -> None:
-        """Random draws depend on the step alone, so that a resumed run repeats them."""
-        state = hash((seed, step, self.ranks.rank)) % 2**63  # a tuple of integers hashes alike everywhere
+        """Seeds PyTorch from the step and the rank, so that a resumed run repeats the same random draws."""
+        state = hash((seed, step, self.ranks.rank)) % 2**63  # Integers hash alike in every process.
         torch.default_generator.manual_seed(state)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(state)
 
 
 class Meter:
-    """Times a stage and checks its losses. Reading them waits for the GPU, so it is done once a second."""
+    """Times a stage, checks its losses and reports both.
+
+    Reading a loss waits for the GPU, so the losses are read only once a second.
+    """
 
     def __init__(self, context: Context, stage: str, total: int, done: int = 0) -> None:
         self._context, self._stage, self._total, self._done = context, stage, total, done
@@ -42,6 +47,7 @@ class Meter:
         self._begin_interval()
 
     def waiting_for[T](self, batches: Iterable[T]) -> Iterator[T]:
+        """Yields the batches, and counts the time spent waiting for them."""
         asked = time.perf_counter()
         for batch in batches:
             self._waited += time.perf_counter() - asked
@@ -49,6 +55,7 @@ class Meter:
             asked = time.perf_counter()
 
     def advance(self, samples: int, losses: dict[str, Tensor] | None = None, by: int = 1) -> None:
+        """Records `by` more units of the stage, in which all the workers together processed `samples`."""
         self._done += by
         self._samples += samples
         self._losses += [losses] if losses else []
@@ -56,7 +63,7 @@ class Meter:
             self.flush()
 
     def flush(self) -> None:
-        """Stops the job if a loss since the last flush was not finite."""
+        """Sends a report, or stops the job if a loss since the last report was not finite."""
         if not self._samples:
             return
         names = self._losses[0] if self._losses else ()
@@ -85,16 +92,18 @@ class Meter:
         self._begin_interval()
 
     def summary(self) -> dict[str, Any]:
-        """Speed over the later half of the steps, which leaves out compiling and warming up."""
+        """Summarises the stage. Speed covers the later half, which leaves out compiling and warming up."""
         first = self._reports[0].done
-        late = [each for each in self._reports if each.done > (first + self._done) / 2] or self._reports
-        seconds = sum(each.seconds for each in late)
+        later = [
+            report for report in self._reports if report.done > (first + self._done) / 2
+        ] or self._reports
+        seconds = sum(report.seconds for report in later)
         return {
             "workers": self._context.ranks.size,
             "steps": self._done,
             "resumed_at_step": self._resumed_at or None,
-            "images_per_second": round(sum(each.samples for each in late) / seconds, 1),
-            "data_wait_share": round(sum(each.waited_seconds for each in late) / seconds, 4),
+            "images_per_second": round(sum(report.samples for report in later) / seconds, 1),
+            "data_wait_share": round(sum(report.waited_seconds for report in later) / seconds, 4),
             "losses": self._reports[-1].losses,
         }
 

@@ -27,20 +27,21 @@ _COPY_SECONDS = 60
 
 @contextmanager
 def monitored(root: Location, metrics: MetricsSpec, run: str) -> Iterator[Monitor]:
+    """Yields a `Monitor` whose bars, metrics and logs stay open until the block ends."""
     with (
         published("train", root, metrics) as registry,
         Bars() as bars,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        board = _Board(Path(scratch), root / f"tensorboard/{run}")
+        board = _TensorBoardLog(Path(scratch), root / f"tensorboard/{run}")
         try:
             yield Monitor(bars, registry, board)
         finally:
             board.close()
 
 
-class _Board:
-    """Events go to a scratch folder and are copied out now and then, since S3 cannot append."""
+class _TensorBoardLog:
+    """Writes events to a scratch folder and copies them out now and then, since S3 cannot append."""
 
     def __init__(self, scratch: Path, destination: Location) -> None:
         self._scratch, self._destination = scratch, destination
@@ -64,7 +65,9 @@ class _Board:
 
 
 class Monitor:
-    def __init__(self, bars: Bars, registry: CollectorRegistry, board: _Board) -> None:
+    """Shows each report from the workers on the progress bars, in the metrics and in TensorBoard."""
+
+    def __init__(self, bars: Bars, registry: CollectorRegistry, board: _TensorBoardLog) -> None:
         def by_stage(kind: type, name: str, meaning: str, *labels: str) -> Any:
             return kind(f"oneshot_train_{name}", meaning, ["stage", *labels], registry=registry)
 
@@ -76,7 +79,7 @@ class Monitor:
         self._loss = by_stage(Gauge, "loss", "Recent mean of each unweighted loss term", "term")
         self._verified = by_stage(Gauge, "verification_accuracy_ratio", "At the last verification")
         self._furthest: dict[str, int] = {}
-        self._heard, self._saved = (
+        self._last_progress, self._last_checkpoint = (
             Gauge(
                 f"oneshot_train_last_{name}_timestamp_seconds",
                 f"When the run began or last {did}",
@@ -84,16 +87,16 @@ class Monitor:
             )
             for name, did in (("progress", "reported"), ("checkpoint", "committed a checkpoint"))
         )
-        self._heard.set_to_current_time()
-        self._saved.set_to_current_time()
+        self._last_progress.set_to_current_time()
+        self._last_checkpoint.set_to_current_time()
         self._norms = Gauge(
             "oneshot_train_weight_norm", "Mean norm of the class weights", ["group"], registry=registry
         )
 
     def record(self, report: Report | Verified | Saved) -> None:
-        self._heard.set_to_current_time()
+        self._last_progress.set_to_current_time()
         if isinstance(report, Saved):
-            self._saved.set_to_current_time()
+            self._last_checkpoint.set_to_current_time()
             return
         if isinstance(report, Verified):
             accuracy = report.figures["accuracy"]
@@ -102,16 +105,17 @@ class Monitor:
             self._board.record(report.stage, report.step, {"verification_accuracy": accuracy})
             return
         stage, speed = report.stage, report.samples / report.seconds
-        if (fresh := report.done - self._furthest.get(stage, 0)) > 0:  # a restart repeats some steps
-            self._samples.labels(stage).inc(report.samples * min(fresh, report.advance) // report.advance)
+        # A restart repeats some steps, whose samples must not be counted twice.
+        if (new_steps := report.done - self._furthest.get(stage, 0)) > 0:
+            self._samples.labels(stage).inc(report.samples * min(new_steps, report.advance) // report.advance)
             self._furthest[stage] = report.done
         self._waited.labels(stage).inc(report.waited_seconds)
         self._speed.labels(stage).set(speed)
         self._progress.labels(stage).set(report.done / report.total)
         for term, loss in report.losses.items():
             self._loss.labels(stage, term).set(loss)
-        pace = {"samples_per_second": speed, "data_wait_share": report.waited_seconds / report.seconds}
-        self._board.record(stage, report.done, report.losses | pace)
+        rates = {"samples_per_second": speed, "data_wait_share": report.waited_seconds / report.seconds}
+        self._board.record(stage, report.done, report.losses | rates)
         note = f"loss {report.losses['cross_entropy']:.3f}, " if report.losses else ""
         self._bars.show(_TITLES[stage], report.done, report.total, f"{note}{speed:,.0f}/s")
 

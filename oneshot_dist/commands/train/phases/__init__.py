@@ -1,1 +1,1 @@
-"""What the workers compute: the two training phases and the steps around them."""
+"""Holds what the workers compute: the two training phases and the steps around them."""

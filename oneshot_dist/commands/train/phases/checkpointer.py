@@ -20,20 +20,22 @@ from oneshot_dist.formats.records import StoredFile
 from oneshot_dist.nn.head import ShardedHead
 from oneshot_dist.spec import CheckpointSpec
 
-_CLOCK_STEPS = 50  # agreeing on the time makes every rank wait, so it is done seldom
-_PATIENCE_SECONDS = 3600
+_STEPS_BETWEEN_CLOCK_CHECKS = 50  # Agreeing on the time makes every rank wait, so it is done seldom.
+_PART_TIMEOUT_SECONDS = 3600
 
 Tensors = dict[str, Tensor]
 
 
 class BackboneState(NamedTuple):
+    """What a checkpoint holds besides the head, in a phase that trains the backbone."""
+
     network: Tensors
     momentum: Tensors
-    unread: list[range]
+    unread: list[range]  # sample ranges of the stream
 
 
 class Checkpointer:
-    """Every rank must call each method together."""
+    """Saves and restores one phase's checkpoints. Every rank must call each method together."""
 
     def __init__(self, store: Checkpoints, settings: CheckpointSpec, context: Context) -> None:
         self._store, self._settings, self._context = store, settings, context
@@ -51,38 +53,39 @@ class Checkpointer:
         if not (saved and saved.network and saved.momentum):
             return None
         return BackboneState(
-            self._read(saved.network), self._read(saved.momentum), [range(*each) for each in saved.unread]
+            self._read(saved.network), self._read(saved.momentum), [range(*ends) for ends in saved.unread]
         )
 
     def restore_head(self, head: ShardedHead) -> None:
-        """Reads only the files that hold this rank's classes."""
-        own = head.share
+        """Loads this rank's rows from the checkpoint, if any, reading only the files that hold them."""
+        share = head.share
         for stored in self.restored.head if self.restored else ():
-            start, stop = max(stored.first, own.start), min(stored.first + stored.rows, own.stop)
+            start, stop = max(stored.first, share.start), min(stored.first + stored.rows, share.stop)
             if start < stop:
                 tensors, wanted = self._read(stored.file), slice(start - stored.first, stop - stored.first)
                 for name, rows in [*head.state().items(), ("weights", head.rows.operands)]:
-                    rows[start - own.start : stop - own.start] = tensors[name][wanted]
+                    rows[start - share.start : stop - share.start] = tensors[name][wanted]
 
     def after_step(
         self, done: int, head: ShardedHead, backbone: Callable[[], BackboneState] | None = None
     ) -> None:
+        """Starts writing a checkpoint if one is due after `done` steps. Only then is `backbone` called."""
         if self._writing and self._writing.done():
             self._wait()
         if not self._is_due(done):
             return
         self._wait()
         rows = head.state()
-        needed = sum(each.nbytes for each in rows.values()) * self._context.neighbours
+        needed = sum(tensor.nbytes for tensor in rows.values()) * self._context.local_workers
         if can_copy := psutil.virtual_memory().available > 1.5 * needed:
-            rows = {name: each.to("cpu", copy=True) for name, each in rows.items()}
+            rows = {name: tensor.to("cpu", copy=True) for name, tensor in rows.items()}
         token = torch.tensor([secrets.randbits(62)], device=self._context.device)
         folder = f"{done}-{int(self._context.ranks.gather(token)[0]):x}"
         self._number, self._saved_at = self._number + 1, time.monotonic()
         self._writing = self._thread.submit(
             self._write, folder, done, head.share.start, rows, backbone() if backbone else None
         )
-        if not can_copy:  # the thread is reading the live rows
+        if not can_copy:  # The thread is reading the live rows, so training must wait.
             self._wait()
 
     def close(self) -> None:
@@ -92,12 +95,12 @@ class Checkpointer:
     def _is_due(self, done: int) -> bool:
         if self._settings.steps:
             return done % self._settings.steps == 0
-        if done % _CLOCK_STEPS:
+        if done % _STEPS_BETWEEN_CLOCK_CHECKS:
             return False
-        late = time.monotonic() - self._saved_at > 60 * self._settings.minutes
+        is_overdue = time.monotonic() - self._saved_at > 60 * self._settings.minutes
         if self._context.ranks.size == 1:
-            return late
-        return bool(self._context.ranks.sum(torch.tensor([int(late)], device=self._context.device)))
+            return is_overdue
+        return bool(self._context.ranks.sum(torch.tensor([int(is_overdue)], device=self._context.device)))
 
     def _wait(self) -> None:
         writing, self._writing = self._writing, None
@@ -107,9 +110,10 @@ class Checkpointer:
     def _write(
         self, folder: str, step: int, first: int, rows: Tensors, backbone: BackboneState | None
     ) -> None:
+        """Writes this rank's rows. Rank 0 also writes the backbone, waits for the others, and commits."""
         ranks, path, head = self._context.ranks, f"states/{folder}", []
         for start in range(0, len(rows["weights"]), CHUNK_ROWS):
-            chunk = {name: each[start : start + CHUNK_ROWS].cpu() for name, each in rows.items()}
+            chunk = {name: tensor[start : start + CHUNK_ROWS].cpu() for name, tensor in rows.items()}
             file = self._save(f"{path}/head-{first + start:09d}", chunk, step)
             head.append(HeadRows(file=file, first=first + start, rows=len(chunk["weights"])))
         (self._store.root / f"{path}/part-{ranks.rank}.json").write(CheckpointPart(head=head).to_bytes())
@@ -118,19 +122,22 @@ class Checkpointer:
         checkpoint = Checkpoint(
             identity=self._store.identity,
             step=step,
-            unread=[(each.start, each.stop) for each in backbone.unread] if backbone else [],
+            unread=[(unread.start, unread.stop) for unread in backbone.unread] if backbone else [],
             network=self._save(f"{path}/network", backbone.network, step) if backbone else None,
             momentum=self._save(f"{path}/momentum", backbone.momentum, step) if backbone else None,
-            head=[stored for rank in range(ranks.size) for stored in self._part_of(path, rank).head],
+            head=[stored for rank in range(ranks.size) for stored in self._wait_for_part(path, rank).head],
         )
         self._store.commit(self._number, checkpoint, folder)
         self._context.report(Saved(step))
 
-    def _part_of(self, path: str, rank: int) -> CheckpointPart:
-        # Through the store, since a collective on this thread would tangle with those of training.
-        file, deadline = self._store.root / f"{path}/part-{rank}.json", time.monotonic() + _PATIENCE_SECONDS
+    def _wait_for_part(self, path: str, rank: int) -> CheckpointPart:
+        # The ranks meet through storage, since a collective on this thread would interleave with training's.
+        file, deadline = (
+            self._store.root / f"{path}/part-{rank}.json",
+            time.monotonic() + _PART_TIMEOUT_SECONDS,
+        )
         while not file.is_file():
-            if not (file.parent / "part-0.json").is_file():  # which this rank has just written
+            if not (file.parent / "part-0.json").is_file():  # This rank has just written that file.
                 raise OneShotError(f"{self._store.root}: another training is writing here; this one stops")
             if time.monotonic() > deadline:
                 raise OneShotError(f"{file}: never appeared; do all the workers see the same storage?")
@@ -146,6 +153,9 @@ class Checkpointer:
 
 
 def require_finite(tensors: Tensors, when: str) -> None:
-    """A step's loss comes before its update, so weights can break while the loss still looks well."""
-    if not all(each.isfinite().all() for each in tensors.values()):
+    """Raises if any weight is not finite.
+
+    A step's loss is computed before its update, so the weights can break while the loss is still finite.
+    """
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise DivergedError(f"the weights were not finite at {when}; lower the learning_rate")

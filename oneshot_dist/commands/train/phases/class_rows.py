@@ -1,4 +1,4 @@
-"""Stores this rank's class rows, and tries faces against them for the threshold."""
+"""Stores this rank's class rows, and scores faces against them to gather evidence for the threshold."""
 
 import numpy as np
 import torch
@@ -18,11 +18,14 @@ from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
 
 
 def store_classes(
-    own: ClassFeatures, weights: Tensor, weight_norm: float | None, plan: Plan, context: Context
+    embeddings: ClassFeatures, weights: Tensor, weight_norm: float | None, plan: Plan, context: Context
 ) -> tuple[list[Chunk], Scoring, Evidence]:
+    """Writes this rank's classes, and returns their chunks, the scoring settings and the evidence."""
     spec, class_layout, ranks, device = plan.spec, plan.class_layout, context.ranks, context.device
     members = Cohort.rows(class_layout.classes)
-    cohort = Cohort(members.to(device), ranks.gather_uneven(own.centres(own.held(members)).to(device)))
+    cohort = Cohort(
+        members.to(device), ranks.gather_uneven(embeddings.centres(embeddings.held(members)).to(device))
+    )
     scoring = Scoring(
         classifier=classifier_choice(spec.classifier),
         ntuple=ntuple_shape(spec.ntuple),
@@ -34,18 +37,21 @@ def store_classes(
         cohort_classes=class_layout.classes,
         **cohort.statistics(),
     )
-    tried = class_layout.unseen.start + Cohort.rows(len(class_layout.unseen), TRIAL_PEOPLE)
-    trials, chunks = ScoreStats.from_gallery(own, tried, ranks, device), []
-    for rows in own.chunks():
+    trial_classes = class_layout.unseen.start + Cohort.rows(len(class_layout.unseen), TRIAL_PEOPLE)
+    score_stats, chunks = ScoreStats.from_gallery(embeddings, trial_classes, ranks, device), []
+    for rows in embeddings.chunks():
         require_finite({"weights": weights[rows]}, "the end of phase two")
-        first, arrays = own.share.start + rows.start, class_arrays(own, rows, weights[rows], cohort, scoring)
-        trials.update(first + np.arange(len(arrays.centres)), arrays.centres, arrays.offsets)
+        first, arrays = (
+            embeddings.share.start + rows.start,
+            class_arrays(embeddings, rows, weights[rows], cohort, scoring),
+        )
+        score_stats.update(first + np.arange(len(arrays.centres)), arrays.centres, arrays.offsets)
         chunks.append(Chunk.write(plan.root, plan.folder, first, arrays))
-    return chunks, scoring, trials.evidence(trials.photo_pairs(), ranks)
+    return chunks, scoring, score_stats.evidence(score_stats.photo_pairs(), ranks)
 
 
 def mean_norms(weights: Tensor, plan: Plan, context: Context) -> dict[str, float | None]:
-    """Of the base and the low-shot rows; UP should bring them together."""
+    """Returns the mean norm of the base and the low-shot weights. The UP loss should bring them together."""
     class_layout = plan.class_layout
     split = max(0, class_layout.base - context.ranks.share(class_layout.classes).start)
     norms = weights.norm(dim=1)

@@ -27,20 +27,23 @@ _BATCH = {"cpu": 128, "cuda": 1024}
 def embed_photos(
     stored: OnnxFile | Backbone, plan: Plan, context: Context
 ) -> tuple[ClassFeatures, list[StoredFile]]:
-    """Also stores the reference crops that this rank comes across."""
+    """Returns the features of this rank's classes, and the files of the reference crops that it read."""
     ranks, stream, size = context.ranks, plan.all_photos, _BATCH[context.device.type]
     embedder = Embedder.stored(plan.root, stored, WorkerResources(context.device.type, context.threads))
-    hands = SampleAssignment([range(stream.epoch_size)], [size] * ranks.size).hands(ranks.rank)
-    collector, references = _Collector(plan, context), _References(plan, ranks.rank)
-    meter = Meter(context, "embedding", sum(len(stretch) for hand in hands for stretch in hand) * ranks.size)
+    blocks = SampleAssignment([range(stream.epoch_size)], [size] * ranks.size).blocks(ranks.rank)
+    collector, references = _FeatureCollector(plan, context), _ReferenceWriter(plan, ranks.rank)
+    meter = Meter(
+        context,
+        "embedding",
+        sum(len(sample_range) for block in blocks for sample_range in block) * ranks.size,
+    )
 
-    # Every rank must join each exchange, though the last hands differ in size.
-    turns = -(-stream.epoch_size // (ranks.size * size))
-    readers = (
-        context.reading_cores if context.device.type == "cuda" else 0
-    )  # a CPU embeds far slower than it reads
-    batches = meter.waiting_for(read_batches(stream, hands, size, readers, torch.device("cpu")))
-    for _ in range(turns):
+    # Every rank must join each exchange, though the last blocks differ in size.
+    exchanges = -(-stream.epoch_size // (ranks.size * size))
+    # A CPU embeds far more slowly than it reads, so it needs no readers.
+    readers = context.reading_cores if context.device.type == "cuda" else 0
+    batches = meter.waiting_for(read_batches(stream, blocks, size, readers, torch.device("cpu")))
+    for _ in range(exchanges):
         batch = next(batches, None)
         collector.exchange(batch, embedder)
         if batch:
@@ -49,7 +52,9 @@ def embed_photos(
     return collector.finish(), references.finish()
 
 
-class _Collector:
+class _FeatureCollector:
+    """Sends each feature to the rank that holds its class, and keeps those that arrive here."""
+
     def __init__(self, plan: Plan, context: Context) -> None:
         self._ranks, self._device = context.ranks, context.device
         self._averages_views = plan.spec.classifier.views
@@ -57,33 +62,35 @@ class _Collector:
         self._bounds = torch.tensor(context.ranks.bounds(plan.class_layout.classes))
         photos = torch.tensor(plan.class_layout.photos, dtype=torch.int64)
         counts = torch.from_numpy(plan.class_layout.stored_features(plan.spec.ntuple.vectors))
-        # By class; a stranger reads the last entry.
+        # Each class needs this many views of a photo. A stranger's label of -1 reads the last entry.
         self._views = torch.cat([counts // photos, torch.ones(1, dtype=torch.int64)])
-        own = slice(self._share.start, self._share.stop)
-        self._photos, self._counts = photos[own], counts[own]
+        classes = slice(self._share.start, self._share.stop)
+        self._photos, self._counts = photos[classes], counts[classes]
         self._features = torch.empty(int(self._counts.sum()), plan.dims, dtype=torch.float16)
         self._lengths = torch.empty(len(self._features))
-        self._labels = torch.empty(len(self._features), 3, dtype=torch.int64)  # class, view, key
+        self._origins = torch.empty(len(self._features), 3, dtype=torch.int64)  # class, view, key
         self._filled = 0
         self._strangers = [self._features[:0]]
 
     def exchange(self, batch: Batch | None, embedder: Embedder) -> None:
-        raw, labels = (
-            self._embed(batch, embedder) if batch else (self._features[:0].float(), self._labels[:0])
+        """Embeds a batch and exchanges its features. A rank with no batch left must call this with None."""
+        raw, origins = (
+            self._embed(batch, embedder) if batch else (self._features[:0].float(), self._origins[:0])
         )
-        features, known = torch.nn.functional.normalize(raw).half(), labels[:, 0] != STRANGER
+        features, known = torch.nn.functional.normalize(raw).half(), origins[:, 0] != STRANGER
         self._strangers.append(features[~known])
-        owners = torch.bucketize(labels[:, 0].contiguous(), self._bounds, right=True) - 1
-        sent = (each[known].to(self._device) for each in (owners, features, raw.norm(dim=1), labels))
+        owners = torch.bucketize(origins[:, 0].contiguous(), self._bounds, right=True) - 1
+        sent = (column[known].to(self._device) for column in (owners, features, raw.norm(dim=1), origins))
         received = self._ranks.send_to(*sent)
         arrived = slice(self._filled, self._filled + len(received[0]))
-        for column, rows in zip((self._features, self._lengths, self._labels), received, strict=True):
+        for column, rows in zip((self._features, self._lengths, self._origins), received, strict=True):
             column[arrived] = rows.cpu()
         self._filled = arrived.stop
 
     def finish(self) -> ClassFeatures:
+        """Returns the features sorted by class, view and key, whatever the order in which they arrived."""
         assert self._filled == len(self._features), "the people table disagrees with the shards"
-        order = torch.from_numpy(np.lexsort(self._labels.numpy().T[::-1]))
+        order = torch.from_numpy(np.lexsort(self._origins.numpy().T[::-1]))
         return ClassFeatures(
             share=self._share,
             features=self._features[order],
@@ -95,35 +102,38 @@ class _Collector:
         )
 
     def _embed(self, batch: Batch, embedder: Embedder) -> tuple[Tensor, Tensor]:
-        views = self._views[batch.rows]
+        """Returns a feature for each view of each crop, and a row of (class, view, key) for each feature."""
+        views = self._views[batch.labels]
         sources = torch.repeat_interleave(views)
         numbers = torch.arange(len(sources)) - (views.cumsum(0) - views)[sources]
         crops = batch.crops.numpy()
         if len(sources) > len(crops):
             crops = np.stack(list(map(view, crops[sources], numbers.tolist(), strict=False)))
-        labels = torch.stack([batch.rows[sources], numbers, batch.keys[sources]], 1)
-        return embedder(crops).cpu(), labels
+        origins = torch.stack([batch.labels[sources], numbers, batch.keys[sources]], 1)
+        return embedder(crops).cpu(), origins
 
 
-class _References:
+class _ReferenceWriter:
+    """Picks each class's reference photo out of the batches, and writes those crops to Parquet files."""
+
     def __init__(self, plan: Plan, rank: int) -> None:
         self._plan, self._rank = plan, rank
-        self._waiting: list[dict[str, object]] = []
+        self._pending: list[dict[str, object]] = []
         self._files: list[StoredFile] = []
 
     def keep_from(self, batch: Batch) -> None:
-        rows = batch.rows.numpy()
-        is_reference = (rows != STRANGER) & (self._plan.reference_keys[rows] == batch.keys.numpy())
+        labels = batch.labels.numpy()
+        is_reference = (labels != STRANGER) & (self._plan.reference_keys[labels] == batch.keys.numpy())
         for number in np.flatnonzero(is_reference):
-            self._waiting.append({"row": rows[number], "jpeg": encode_crop(batch.crops[number].numpy())})
-        if len(self._waiting) >= CHUNK_ROWS // 4:
+            self._pending.append({"row": labels[number], "jpeg": encode_crop(batch.crops[number].numpy())})
+        if len(self._pending) >= CHUNK_ROWS // 4:
             self.finish()
 
     def finish(self) -> list[StoredFile]:
-        if self._waiting:
+        if self._pending:
             path = f"{self._plan.folder}/references-{self._rank}-{len(self._files)}.parquet"
             self._files.append(
-                write_table(self._plan.root, path, pa.Table.from_pylist(self._waiting, REFERENCES))
+                write_table(self._plan.root, path, pa.Table.from_pylist(self._pending, REFERENCES))
             )
-            self._waiting = []
+            self._pending = []
         return self._files

@@ -1,4 +1,4 @@
-"""A backbone under DeepSpeed ZeRO, trained together with a class-sharded head.
+"""Trains a backbone under DeepSpeed ZeRO, together with a class-sharded head.
 
 The head stays outside the engine, which would overwrite every rank's rows with rank 0's.
 """
@@ -16,14 +16,17 @@ _MOMENTUM = "momentum_buffer"
 
 
 class Engine:
-    """Every rank must call each method together. A global batch is `parts` times `part_size` samples."""
+    """Takes SGD steps on a backbone and a head. Every rank must call each method together.
+
+    A global batch is accumulated in `parts` parts of `part_size` samples.
+    """
 
     def __init__(
         self, backbone: FlatBackbone, head: ShardedHead, zero_stage: int, part_size: int, parts: int = 1
     ) -> None:
         self.backbone, self.head = backbone, head
         self._zero_stage, self._part_size, self._parts = zero_stage, part_size, parts
-        backbone.pad_to_multiple(head.ranks.size)  # ZeRO 3 cannot restore momentum in unequal pieces
+        backbone.pad_to_multiple(head.ranks.size)  # ZeRO 3 cannot restore momentum in unequal pieces.
         settings = head.settings
         self._optimizer = torch.optim.SGD(
             backbone.parameters(), 0, settings.momentum, weight_decay=settings.weight_decay
@@ -34,7 +37,7 @@ class Engine:
         )
 
     def step(self, crops: Tensor, labels: Tensor, rate: float, number: int = 0) -> dict[str, Tensor]:
-        """One SGD step, given this rank's share of each part. Returns the loss terms."""
+        """Takes one SGD step, given this rank's share of each part, and returns the loss terms."""
         ranks = self.head.ranks
         self._optimizer.param_groups[0]["lr"] = rate
         all_labels = torch.stack(
@@ -47,7 +50,7 @@ class Engine:
                 ranks.gather_shares(features.detach(), self._part_size), wants_gradient=True
             )
             assert gradient is not None
-            # It is already the gradient of the global mean, and DeepSpeed will average over ranks and parts.
+            # This is the global mean's gradient, so the factor undoes DeepSpeed's mean over ranks and parts.
             self._engine.backward(
                 (features * (ranks.sum_and_split(gradient) * (ranks.size * self._parts))).sum()
             )
@@ -55,17 +58,17 @@ class Engine:
         return update.losses
 
     def network_state(self) -> dict[str, Tensor]:
-        """A copy of the whole network, on the CPU."""
+        """Returns a copy of the whole network's state, on the CPU."""
         with self._deepspeed.zero.GatheredParameters(self.backbone.flat, enabled=self._zero_stage == 3):
             weights = self.backbone.unflatten(self.backbone.flat.detach().clone())
         state, ranks = self.backbone.network.state_dict(), self.head.ranks
-        for name, each in self.backbone.network.named_buffers():
-            if name.endswith(("running_mean", "running_var")):  # each rank kept those of its own batches
-                state[name] = (ranks.sum(each.double()) / ranks.size).to(each.dtype)
+        for name, buffer in self.backbone.network.named_buffers():
+            if name.endswith(("running_mean", "running_var")):  # Each rank saw only its own batches.
+                state[name] = (ranks.sum(buffer.double()) / ranks.size).to(buffer.dtype)
         return _copied_to_cpu(state | weights)
 
     def momentum_state(self) -> dict[str, Tensor]:
-        """By layer, so that it does not depend on how ZeRO split it."""
+        """Returns the momentum by parameter name, so that it does not depend on how ZeRO split it."""
         flat = self.backbone.flat
         if not self.head.settings.momentum:
             return {}
@@ -75,13 +78,14 @@ class Engine:
             momentum = self._optimizer.state[flat][_MOMENTUM]
         return _copied_to_cpu(self.backbone.unflatten(momentum))
 
-    def restore_momentum(self, by_name: dict[str, Tensor], some_crops: Tensor) -> None:
+    def restore_momentum(self, by_name: dict[str, Tensor], crops: Tensor) -> None:
+        """Sets the momentum to a saved `momentum_state`. Any batch of `crops` will do."""
         if not by_name:
             return
         # The optimizer has no momentum to set until it has taken a step, so it takes one of length zero.
-        statistics = [each.clone() for each in self.backbone.network.buffers()]
+        statistics = [buffer.clone() for buffer in self.backbone.network.buffers()]
         self._optimizer.param_groups[0]["lr"] = 0
-        for part in some_crops.chunk(self._parts):
+        for part in crops.chunk(self._parts):
             features = self._engine(part)
             self._engine.backward((features * 0).sum())
             self._engine.step()
@@ -97,16 +101,17 @@ class Engine:
 
 def _copied_to_cpu(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {
-        name: each.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, each in state.items()
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in state.items()
     }
 
 
 def _import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
-    os.environ["LOCAL_RANK"] = str(device.index or 0)  # which it takes to be the GPU's number
+    os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes this to be the GPU's number.
     import deepspeed
 
-    # Or it would spend a minute compiling a shared-memory extension for the CPU.
+    # Otherwise DeepSpeed would spend a minute compiling a shared-memory extension for the CPU.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed
 

@@ -1,4 +1,4 @@
-"""The training loop for a backbone and a head: restore, step, save."""
+"""Runs the training loop for a backbone and a head, which restores, steps, verifies and saves."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -27,12 +27,12 @@ from oneshot_dist.spec import Schedule
 def fit(
     phase: str, network: nn.Module, head: ShardedHead, stream: Stream, plan: Plan, context: Context
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Returns the trained network's state, and a summary of the run."""
+    """Trains `network` and `head` on `stream`, and returns the network's state and a summary of the run."""
     schedule, rank = getattr(plan.spec, phase), context.ranks.rank
     steps = schedule.total_steps(stream.epoch_size)
     checkpointer = Checkpointer(plan.checkpoints[phase], plan.spec.checkpoint, context)
     saved, first = checkpointer.restore_backbone(), checkpointer.first_step
-    deal = SampleAssignment(
+    assignment = SampleAssignment(
         saved.unread if saved else [range(steps * schedule.batch_size)],
         _batch_sizes(phase, schedule, context),
     )
@@ -42,10 +42,12 @@ def fit(
     engine = _start_engine(network, head, schedule, plan, context)
 
     def state(done: int) -> BackboneState:
-        return BackboneState(engine.network_state(), engine.momentum_state(), deal.left_after(done - first))
+        return BackboneState(
+            engine.network_state(), engine.momentum_state(), assignment.unread_after(done - first)
+        )
 
     batches = read_batches(
-        stream, deal.hands(rank), deal.batch_sizes[rank], context.reading_cores, context.device
+        stream, assignment.blocks(rank), assignment.batch_sizes[rank], context.reading_cores, context.device
     )
     meter = Meter(context, phase, steps, first)
     # Timing cuDNN's algorithms pays only here, where every batch has one shape.
@@ -54,7 +56,7 @@ def fit(
             if saved and step == first:
                 engine.restore_momentum(saved.momentum, batch.crops)
             context.reseed(plan.spec.seed, step)
-            losses = engine.step(batch.crops, batch.rows, schedule.rate_at(step, steps), step)
+            losses = engine.step(batch.crops, batch.labels, schedule.rate_at(step, steps), step)
             meter.advance(schedule.batch_size, losses)
             if plan.pairs and (step + 1) % plan.spec.verification.steps == 0:
                 verify_network(network, engine.network_state(), phase, step + 1, plan, context)
@@ -67,13 +69,16 @@ def fit(
 
 
 def head_settings(schedule: Schedule) -> Callable[..., HeadSettings]:
-    """Leaves the loss terms for the phase to add."""
+    """Returns a `HeadSettings` constructor with the schedule's values set. The phase adds its loss terms."""
     shared = schedule.model_dump(include={"momentum", "weight_decay", "sample_rate", "bf16_momentum"})
     return partial(HeadSettings, **shared)
 
 
 def _batch_sizes(phase: str, schedule: Schedule, context: Context) -> list[int]:
-    """The global batch stays the same on any number of workers, so they may differ by a sample a part."""
+    """Returns each worker's samples a step.
+
+    The global batch is the same on any number of workers, so their shares of a part may differ by one sample.
+    """
     part_size, least = schedule.batch_size // schedule.accumulation, 2 * context.ranks.size
     if part_size < least:
         raise OneShotError(

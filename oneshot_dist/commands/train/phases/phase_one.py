@@ -1,4 +1,4 @@
-"""Phase one: learn the features, with cross-entropy and CCS on the base people."""
+"""Runs phase one, which learns the features with cross-entropy and CCS on the base people."""
 
 import io
 import pickle
@@ -21,10 +21,11 @@ from oneshot_dist.nn.losses import Margin
 from oneshot_dist.recognize.embedder import build_network
 from oneshot_dist.spec import PhaseOne
 
-_TERMS = {"ccs_weight", "centre_weight", "sgm_weight"}
+_LOSS_WEIGHTS = {"ccs_weight", "centre_weight", "sgm_weight"}
 
 
 def learn_features(plan: Plan, context: Context) -> Backbone:
+    """Trains and stores a backbone, or returns the one that an identical phase one has left."""
     if not plan.backbone_record.is_file():
         settings, classes = plan.spec.phase_one, plan.class_layout.trained
         torch.manual_seed(plan.spec.seed)
@@ -37,7 +38,9 @@ def learn_features(plan: Plan, context: Context) -> Backbone:
         weights = torch.empty(len(context.ranks.share(classes)), network.dims, device=context.device).normal_(
             std=0.01
         )
-        losses = head_settings(settings)(margin=margin_of(settings), **settings.model_dump(include=_TERMS))
+        losses = head_settings(settings)(
+            margin=margin_of(settings), **settings.model_dump(include=_LOSS_WEIGHTS)
+        )
         head = ShardedHead(weights, classes, context.ranks, losses)
         assert plan.base_photos is not None
         state, summary = fit("phase_one", network, head, plan.base_photos, plan, context)
@@ -50,6 +53,7 @@ def learn_features(plan: Plan, context: Context) -> Backbone:
 
 
 def store_backbone(state: dict[str, Tensor], plan: Plan, context: Context) -> Backbone:
+    """Has rank 0 write the weights, and returns their record on every rank."""
     stored = []
     if context.ranks.rank == 0:
         file = StoredFile.write_once(plan.root, ".safetensors", safetensors.torch.save(state))
@@ -58,6 +62,7 @@ def store_backbone(state: dict[str, Tensor], plan: Plan, context: Context) -> Ba
 
 
 def margin_of(settings: PhaseOne) -> Margin | Sphere | None:
+    """Returns the margin that the settings ask for, with its paper's size unless they give one."""
     size = settings.margin_size
     if settings.margin == "sphereface":
         return Sphere(int(size or 4))
@@ -69,8 +74,11 @@ def margin_of(settings: PhaseOne) -> Margin | Sphere | None:
 
 
 def load_weights(network: nn.Module, data: bytes, source: str) -> None:
-    """Every layer must fit, but for an ImageNet classifier, which is dropped."""
-    state = {name.removeprefix("module."): each for name, each in _read_state(data, source).items()}
+    """Loads a safetensors or PyTorch file into `network`.
+
+    Every layer must fit, except for an ImageNet classifier in the file, which is dropped.
+    """
+    state = {name.removeprefix("module."): tensor for name, tensor in _read_state(data, source).items()}
     try:
         missing, extra = network.load_state_dict(state, strict=False)
     except RuntimeError:
@@ -88,9 +96,9 @@ def load_weights(network: nn.Module, data: bytes, source: str) -> None:
 
 def _read_state(data: bytes, source: str) -> dict[str, Any]:
     try:
-        if data[8:9] == b"{":
+        if data[8:9] == b"{":  # A safetensors file has its JSON header after an 8-byte length.
             return safetensors.torch.load(data)
-        state = torch.load(io.BytesIO(data), "cpu", weights_only=True)  # which runs no code from the file
-        return dict(state.get("state_dict_backbone", state))  # an arcface_torch checkpoint holds more
+        state = torch.load(io.BytesIO(data), "cpu", weights_only=True)  # This runs no code from the file.
+        return dict(state.get("state_dict_backbone", state))  # An arcface_torch checkpoint nests the weights.
     except safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError:
         raise OneShotError(f"{source}: not a safetensors file or a plain PyTorch state dict") from None

@@ -1,4 +1,4 @@
-"""Phase two: the MLR over base and low-shot people, with oversampling and the UP loss."""
+"""Runs phase two, which learns the MLR over base and low-shot people with oversampling and the UP loss."""
 
 import math
 
@@ -18,10 +18,10 @@ from oneshot_dist.recognize.embedder import load_network
 from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
 
 
-def learn_classifier(own: ClassFeatures, plan: Plan, context: Context) -> Tensor:
-    """On frozen features. Returns this rank's class weights."""
+def learn_classifier(embeddings: ClassFeatures, plan: Plan, context: Context) -> Tensor:
+    """Trains the head on frozen features, and returns this rank's class weights."""
     settings, class_layout, device = plan.spec.phase_two, plan.class_layout, context.device
-    head = _starting_head(own, plan, context)
+    head = _starting_head(embeddings, plan, context)
     if settings.imprint:
         return head.rows.weights
     checkpointer = Checkpointer(plan.checkpoints["phase_two"], plan.spec.checkpoint, context)
@@ -31,11 +31,13 @@ def learn_classifier(own: ClassFeatures, plan: Plan, context: Context) -> Tensor
     meter = Meter(context, "phase_two", steps, checkpointer.first_step)
     for step in range(checkpointer.first_step, steps):
         labels, photos = map(torch.from_numpy, sampler.draw(step * settings.batch_size, settings.batch_size))
-        # Every rank draws the same batch and fills in its own classes, so their number changes nothing.
-        here = (labels >= own.share.start) & (labels < own.share.stop)
-        features = torch.zeros(len(labels), own.features.shape[1])
-        places = own.starts[own.held(labels)] + photos[here]
-        features[here] = own.features[places].float() * (settings.feature_length or own.lengths[places, None])
+        # Every rank draws the same batch and fills in its classes, so the number of ranks changes nothing.
+        is_local = (labels >= embeddings.share.start) & (labels < embeddings.share.stop)
+        features = torch.zeros(len(labels), embeddings.features.shape[1])
+        places = embeddings.starts[embeddings.held(labels)] + photos[is_local]
+        features[is_local] = embeddings.features[places].float() * (
+            settings.feature_length or embeddings.lengths[places, None]
+        )
         features = context.ranks.sum(features.to(device))
         context.reseed(plan.spec.seed, step)
         losses = head.step(features, labels.to(device), settings.rate_at(step, steps)).losses
@@ -47,28 +49,35 @@ def learn_classifier(own: ClassFeatures, plan: Plan, context: Context) -> Tensor
 
 
 def learn_classifier_and_features(
-    own: ClassFeatures, stored: Backbone, plan: Plan, context: Context
+    embeddings: ClassFeatures, stored: Backbone, plan: Plan, context: Context
 ) -> tuple[Tensor, Backbone]:
-    """The paper's "update feature" variant. People held out for the threshold stay out of it."""
+    """Trains the head and the backbone together, as in the paper's "update feature" variant.
+
+    People who are held out for the threshold stay out of it. Returns this rank's class weights and the new
+    backbone.
+    """
     assert plan.oversampled_photos is not None
     network = load_network(plan.root, stored)
-    head = _starting_head(own, plan, context)
-    scaled = _Scaled(network, plan.spec.phase_two.feature_length)
+    head = _starting_head(embeddings, plan, context)
+    scaled = _FixedLength(network, plan.spec.phase_two.feature_length)
     state, _ = fit("phase_two", scaled, head, plan.oversampled_photos, plan, context)
-    state = {name.removeprefix("network."): each for name, each in state.items()}
+    state = {name.removeprefix("network."): tensor for name, tensor in state.items()}
     return head.rows.weights, store_backbone(state, plan, context)
 
 
-def imprint_held_out(weights: Tensor, own: ClassFeatures, plan: Plan, context: Context) -> None:
+def imprint_held_out(weights: Tensor, embeddings: ClassFeatures, plan: Plan, context: Context) -> None:
     """Gives each held-out person their mean feature, at the mean length of the other base rows."""
     start, stop = (
-        max(0, bound - own.share.start) for bound in (plan.class_layout.trained, plan.class_layout.base)
+        max(0, bound - embeddings.share.start)
+        for bound in (plan.class_layout.trained, plan.class_layout.base)
     )
     length = context.ranks.sum(weights[:start].norm(dim=1).sum()[None]) / plan.class_layout.trained
-    weights[start:stop] = own.centres(slice(start, stop)).to(weights.device) * length
+    weights[start:stop] = embeddings.centres(slice(start, stop)).to(weights.device) * length
 
 
-class _Scaled(nn.Module):
+class _FixedLength(nn.Module):
+    """Scales a network's features to `length`, or leaves them alone if that is None."""
+
     def __init__(self, network: nn.Module, length: float | None) -> None:
         super().__init__()
         self.network, self._length = network, length
@@ -78,15 +87,15 @@ class _Scaled(nn.Module):
         return nn.functional.normalize(features) * self._length if self._length else features
 
 
-def _starting_head(own: ClassFeatures, plan: Plan, context: Context) -> ShardedHead:
+def _starting_head(embeddings: ClassFeatures, plan: Plan, context: Context) -> ShardedHead:
     settings, class_layout = plan.spec.phase_two, plan.class_layout
-    weights = torch.empty(len(own.share), own.features.shape[1], device=context.device)
+    weights = torch.empty(len(embeddings.share), embeddings.features.shape[1], device=context.device)
     if settings.start == "random":
         context.reseed(plan.spec.seed, -1)
         weights.normal_(std=0.01)
     else:
-        for chunk in own.chunks():
-            weights[chunk] = own.centres(chunk)
+        for chunk in embeddings.chunks():
+            weights[chunk] = embeddings.centres(chunk)
     priors: list[NormPrior] = []
     if 0 < class_layout.base < class_layout.classes:
         priors.append(Promotion(settings.up_weight, class_layout.base, class_layout.classes, context.ranks))
@@ -114,7 +123,7 @@ class Oversampler:
         )
 
     def draw(self, start: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The class, and which of its photos, for these positions in the walk."""
+        """Returns the class, and the photo within that class, for `count` positions from `start` on."""
         first = (self._seed + start * self._stride) % self.epoch_size
         places = (first + np.arange(count) * self._stride) % self.epoch_size
         labels = np.searchsorted(self._ends, places, side="right")

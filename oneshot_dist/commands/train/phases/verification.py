@@ -1,4 +1,4 @@
-"""Verification during and after training. The ranks share the embedding."""
+"""Measures accuracy on verification pairs during and after training. Each rank embeds some of the crops."""
 
 import copy
 from typing import Any
@@ -17,6 +17,7 @@ from oneshot_dist.recognize.embedder import Embedder
 def verify_network(
     network: nn.Module, state: dict[str, Tensor], phase: str, step: int, plan: Plan, context: Context
 ) -> None:
+    """Verifies a copy of `network` that is given `state`, and reports the figures to the driver."""
     snapshot = copy.deepcopy(network)
     snapshot.load_state_dict(state)
     embedder = Embedder.of_network(snapshot, f"the backbone at step {step}", context.device.type)
@@ -24,6 +25,7 @@ def verify_network(
 
 
 def verify_stored(stored: OnnxFile | Backbone, plan: Plan, context: Context) -> dict[str, Any] | None:
+    """Returns the finished embedder's verification figures, or None if the plan has no pairs."""
     if not plan.pairs:
         return None
     resources = WorkerResources(context.device.type, context.threads)
