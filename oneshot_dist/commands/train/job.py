@@ -55,9 +55,8 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
         def version_after(latest: Model | None) -> ModelManifest:
             _require_no_erase_since(inputs, plan)
             table = people_table(plan.class_layout, people["name"], latest)
-            fresh = Model(
-                plan.root, 0, _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
-            )
+            manifest = _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
+            fresh = Model(plan.root, 0, manifest)
             return (reapply_manual_edits(fresh, latest) if latest else fresh).manifest
 
         with changing(plan.root) as claim:

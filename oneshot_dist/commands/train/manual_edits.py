@@ -24,9 +24,8 @@ def people_table(
     by_label = rows_of_labels(labels, known)
     # A label can also match by name, as when a folder is renamed or made for someone added by hand.
     by_name = pc.index_in(labels, known["name"])
-    matched = known.take(
-        pc.coalesce(by_label, pc.if_else(pc.is_in(by_name, by_label.drop_null()), None, by_name))
-    )
+    unclaimed = pc.if_else(pc.is_in(by_name, by_label.drop_null()), None, by_name)
+    matched = known.take(pc.coalesce(by_label, unclaimed))
     columns = {
         "person_id": pc.coalesce(matched["person_id"], pa.array([secrets.token_hex(8) for _ in rows])),
         "name": pc.coalesce(matched["name"], labels),

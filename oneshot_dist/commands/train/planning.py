@@ -102,9 +102,8 @@ def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
     spec, shards = inputs.spec, inputs.shards
     photos = people["photos"].to_numpy()
     if inputs.tombstones.all:
-        is_erased = np.array(
-            [tombstone is not None for tombstone in inputs.tombstones.of_names(people["name"].to_pylist())]
-        )
+        tombstones = inputs.tombstones.of_names(people["name"].to_pylist())
+        is_erased = np.array([tombstone is not None for tombstone in tombstones])
         if is_erased.any():
             notice(f"warning: {shards.root} holds {is_erased.sum()} erased people, who are left out")
         photos = np.where(is_erased, 0, photos)
@@ -124,6 +123,13 @@ def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
         return Stream.over(shards, class_layout.rows_by_label(classes, strangers), spec.seed, repeats)
 
     everyone = np.arange(class_layout.classes)
+    all_photos = stream(everyone, strangers=True)
+    base_photos = oversampled_photos = None
+    if runs_phase_one and not spec.phase_one.skip:
+        base_photos = stream(everyone[: class_layout.trained])
+    if spec.phase_two.update_features:
+        repeats = class_layout.repeats(spec.phase_two.oversample)
+        oversampled_photos = stream(np.setdiff1d(everyone, class_layout.unseen), repeats=repeats)
     return Plan(
         spec=spec,
         root=inputs.root,
@@ -132,18 +138,9 @@ def make_plan(inputs: Inputs, people: pa.Table) -> Plan:
         crop_size=shards.manifest.crop_size,
         dims=dims,
         reference_keys=people["reference"].to_numpy()[class_layout.labels],
-        all_photos=stream(everyone, strangers=True),
-        base_photos=stream(everyone[: class_layout.trained])
-        if runs_phase_one and not spec.phase_one.skip
-        else None,
-        oversampled_photos=(
-            stream(
-                np.setdiff1d(everyone, class_layout.unseen),
-                repeats=class_layout.repeats(spec.phase_two.oversample),
-            )
-            if spec.phase_two.update_features
-            else None
-        ),
+        all_photos=all_photos,
+        base_photos=base_photos,
+        oversampled_photos=oversampled_photos,
         checkpoints=checkpoints,
         backbone_record=record,
         initial_weights=inputs.given_weights if runs_phase_one else None,

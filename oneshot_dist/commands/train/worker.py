@@ -23,9 +23,8 @@ def train(plan: Plan, context: Context) -> Outcome:
     else:
         weights = phase_two.learn_classifier(embeddings, plan, context)
     norms = mean_norms(weights, plan, context)
-    chunks, scoring, evidence = store_classes(
-        embeddings, weights, norms["base"] or norms["low_shot"], plan, context
-    )
+    weight_norm = norms["base"] or norms["low_shot"]
+    chunks, scoring, evidence = store_classes(embeddings, weights, weight_norm, plan, context)
     return Outcome(
         embedder=embedder,
         chunks=context.ranks.gather_lists(chunks),

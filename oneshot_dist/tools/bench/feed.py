@@ -29,10 +29,8 @@ def compare(images: int | None, batch: int, size: int, device: str) -> dict[str,
         shards = draw_shards(Location.of(scratch), _PEOPLE, images or 8 * SHARD_IMAGES * cores, size)
         total = shards.manifest.images
         ours = _rate(_by_index(shards, batch, cores, target), total, target)
-        baseline, tuned = (
-            _rate(_by_read_webdataset(shards, batch, target, opencv), total, target)
-            for opencv in (False, True)
-        )
+        baseline = _rate(_by_read_webdataset(shards, batch, target, opencv=False), total, target)
+        tuned = _rate(_by_read_webdataset(shards, batch, target, opencv=True), total, target)
     return {
         "unit": "images a second",
         "ours": round(ours),

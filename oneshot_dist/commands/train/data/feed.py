@@ -28,12 +28,7 @@ def read_batches(
 
     Close the generator when leaving early, or Ray Data's threads outlive Ray and abort the process.
     """
-    tables = (
-        _from_ray_data(stream, blocks, cores)
-        if cores and blocks
-        else (stream.read(block) for block in blocks)
-    )
-    with closing(tables):
+    with closing(_read_tables(stream, blocks, cores)) as tables:
         record_batches = (record_batch for table in tables for record_batch in table.to_batches(batch_size))
         yield from _on_device(record_batches, stream.shards.manifest.crop_size, device)
 
@@ -64,7 +59,9 @@ def _on_device(record_batches: Iterator[pa.RecordBatch], size: int, device: torc
             yield batch
 
 
-def _from_ray_data(stream: Stream, blocks: list[list[range]], cores: int) -> Generator[pa.Table]:
+def _read_tables(stream: Stream, blocks: list[list[range]], cores: int) -> Generator[pa.Table]:
+    if not (cores and blocks):
+        return (stream.read(block) for block in blocks)
     ensure_ray()  # This must run before anything imports Ray.
     from oneshot_dist.commands.train.data.dataset import read_blocks
 
@@ -76,10 +73,7 @@ def _as_batch(record_batch: pa.RecordBatch, size: int) -> Batch:
     """Wraps the columns without copying. They may lie in Ray's shared memory, so never write to them."""
     pixels = record_batch["pixels"]
     flat = np.frombuffer(pixels.buffers()[1], np.uint8, (pixels.offset + len(pixels)) * size * size * 3)
-    arrays = (
-        record_batch["key"].to_numpy(),
-        record_batch["row"].to_numpy(),
-        flat.reshape(-1, size, size, 3)[pixels.offset :],
-    )
+    crops = flat.reshape(-1, size, size, 3)[pixels.offset :]
+    arrays = record_batch["key"].to_numpy(), record_batch["row"].to_numpy(), crops
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns that it has no read-only tensors.
         return Batch(*map(torch.from_numpy, arrays))

@@ -47,9 +47,9 @@ class Stream:
 
         def scan(shard: Shard) -> tuple[int, list[_Sample]]:
             index = _used_rows(shards, shard, rows_by_label)
-            oversampled = (
-                [] if repeats is None else index.filter(repeats[index["row"].to_numpy()] > 1).to_pylist()
-            )
+            if repeats is None:
+                return len(index), []
+            oversampled = index.filter(repeats[index["row"].to_numpy()] > 1).to_pylist()
             tar = shards.root / shard.tar.path
             return len(index), [
                 _Sample(entry["key"], entry["row"], tar.read_range(entry["offset"], entry["size"]))

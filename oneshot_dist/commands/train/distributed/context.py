@@ -60,43 +60,29 @@ class Meter:
         self._samples += samples
         self._losses += [losses] if losses else []
         if self._done >= self._total or time.perf_counter() - self._began > _REPORT_SECONDS:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Sends a report, or stops the job if a loss since the last report was not finite."""
-        if not self._samples:
-            return
         names = self._losses[0] if self._losses else ()
         means = {name: torch.stack([step[name] for step in self._losses]).mean() for name in names}
         if not all(mean.isfinite() for mean in means.values()):
             raise DivergedError(
                 f"{self._stage}: the loss was not finite by step {self._done}; lower its learning_rate"
             )
-        losses, seconds = (
-            {name: float(mean) for name, mean in means.items()},
-            time.perf_counter() - self._began,
+        losses = {name: float(mean) for name, mean in means.items()}
+        seconds, advance = time.perf_counter() - self._began, self._done - self._reported_at
+        report = Report(
+            self._stage, self._done, self._total, advance, self._samples, seconds, self._waited, losses
         )
-        self._reports.append(
-            Report(
-                self._stage,
-                self._done,
-                self._total,
-                self._done - self._reported_at,
-                self._samples,
-                seconds,
-                self._waited,
-                losses,
-            )
-        )
-        self._context.report(self._reports[-1])
+        self._reports.append(report)
+        self._context.report(report)
         self._begin_interval()
 
     def summary(self) -> dict[str, Any]:
         """Summarises the stage. Speed covers the later half, which leaves out compiling and warming up."""
-        first = self._reports[0].done
-        later = [
-            report for report in self._reports if report.done > (first + self._done) / 2
-        ] or self._reports
+        halfway = (self._reports[0].done + self._done) / 2
+        later = [report for report in self._reports if report.done > halfway] or self._reports
         seconds = sum(report.seconds for report in later)
         return {
             "workers": self._context.ranks.size,

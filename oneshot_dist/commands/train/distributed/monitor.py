@@ -71,6 +71,12 @@ class Monitor:
         def by_stage(kind: type, name: str, meaning: str, *labels: str) -> Any:
             return kind(f"oneshot_train_{name}", meaning, ["stage", *labels], registry=registry)
 
+        def timestamp(name: str, event: str) -> Gauge:
+            meaning = f"When the run began or last {event}"
+            gauge = Gauge(f"oneshot_train_last_{name}_timestamp_seconds", meaning, registry=registry)
+            gauge.set_to_current_time()
+            return gauge
+
         self._bars, self._board = bars, board
         self._samples = by_stage(Counter, "samples", "Samples processed, over all workers")
         self._waited = by_stage(Counter, "data_wait_seconds", "Time that the first worker waited for data")
@@ -79,16 +85,8 @@ class Monitor:
         self._loss = by_stage(Gauge, "loss", "Recent mean of each unweighted loss term", "term")
         self._verified = by_stage(Gauge, "verification_accuracy_ratio", "At the last verification")
         self._furthest: dict[str, int] = {}
-        self._last_progress, self._last_checkpoint = (
-            Gauge(
-                f"oneshot_train_last_{name}_timestamp_seconds",
-                f"When the run began or last {did}",
-                registry=registry,
-            )
-            for name, did in (("progress", "reported"), ("checkpoint", "committed a checkpoint"))
-        )
-        self._last_progress.set_to_current_time()
-        self._last_checkpoint.set_to_current_time()
+        self._last_progress = timestamp("progress", "reported")
+        self._last_checkpoint = timestamp("checkpoint", "committed a checkpoint")
         self._norms = Gauge(
             "oneshot_train_weight_norm", "Mean norm of the class weights", ["group"], registry=registry
         )

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from oneshot_dist.commands.train.distributed.context import Context
 from oneshot_dist.commands.train.distributed.memory import require_room
-from oneshot_dist.commands.train.plan import Plan
+from oneshot_dist.commands.train.plan import Listener, Plan
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.execution.cluster import keep_ray_local, local_cores
 from oneshot_dist.nn.ranks import Ranks
@@ -29,7 +29,7 @@ def run_in_ray_train(work: Work, config: dict[str, Any]) -> Any:
     return _run(work, ray.get(config["plan"]), ranks, device, report, local_workers)
 
 
-def run_alone(work: Work, plan: Plan, report: Callable[..., None]) -> Any:
+def run_alone(work: Work, plan: Plan, report: Listener) -> Any:
     """Runs `work` on the CPU in this process, as the only worker."""
     keep_ray_local()  # This also keeps Gloo on the loopback interface.
     if not dist.is_initialized():  # DeepSpeed needs a group, and keeps it for the life of the process.
@@ -38,12 +38,7 @@ def run_alone(work: Work, plan: Plan, report: Callable[..., None]) -> Any:
 
 
 def _run(
-    work: Work,
-    plan: Plan,
-    ranks: Ranks,
-    device: torch.device,
-    report: Callable[..., None],
-    local_workers: int,
+    work: Work, plan: Plan, ranks: Ranks, device: torch.device, report: Listener, local_workers: int
 ) -> Any:
     cores, on_gpu = max(1, local_cores() // local_workers), device.type == "cuda"
     torch.set_num_threads(min(cores, 4) if on_gpu else cores)

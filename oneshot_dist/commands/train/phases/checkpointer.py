@@ -52,9 +52,8 @@ class Checkpointer:
         saved = self.restored
         if not (saved and saved.network and saved.momentum):
             return None
-        return BackboneState(
-            self._read(saved.network), self._read(saved.momentum), [range(*ends) for ends in saved.unread]
-        )
+        unread = [range(*ends) for ends in saved.unread]
+        return BackboneState(self._read(saved.network), self._read(saved.momentum), unread)
 
     def restore_head(self, head: ShardedHead) -> None:
         """Loads this rank's rows from the checkpoint, if any, reading only the files that hold them."""
@@ -82,9 +81,8 @@ class Checkpointer:
         token = torch.tensor([secrets.randbits(62)], device=self._context.device)
         folder = f"{done}-{int(self._context.ranks.gather(token)[0]):x}"
         self._number, self._saved_at = self._number + 1, time.monotonic()
-        self._writing = self._thread.submit(
-            self._write, folder, done, head.share.start, rows, backbone() if backbone else None
-        )
+        state = backbone() if backbone else None
+        self._writing = self._thread.submit(self._write, folder, done, head.share.start, rows, state)
         if not can_copy:  # The thread is reading the live rows, so training must wait.
             self._wait()
 
@@ -132,10 +130,8 @@ class Checkpointer:
 
     def _wait_for_part(self, path: str, rank: int) -> CheckpointPart:
         # The ranks meet through storage, since a collective on this thread would interleave with training's.
-        file, deadline = (
-            self._store.root / f"{path}/part-{rank}.json",
-            time.monotonic() + _PART_TIMEOUT_SECONDS,
-        )
+        file = self._store.root / f"{path}/part-{rank}.json"
+        deadline = time.monotonic() + _PART_TIMEOUT_SECONDS
         while not file.is_file():
             if not (file.parent / "part-0.json").is_file():  # This rank has just written that file.
                 raise OneShotError(f"{self._store.root}: another training is writing here; this one stops")

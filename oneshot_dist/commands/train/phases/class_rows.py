@@ -23,15 +23,13 @@ def store_classes(
     """Writes this rank's classes, and returns their chunks, the scoring settings and the evidence."""
     spec, class_layout, ranks, device = plan.spec, plan.class_layout, context.ranks, context.device
     members = Cohort.rows(class_layout.classes)
-    cohort = Cohort(
-        members.to(device), ranks.gather_uneven(embeddings.centres(embeddings.held(members)).to(device))
-    )
+    centres = embeddings.centres(embeddings.held(members))
+    cohort = Cohort(members.to(device), ranks.gather_uneven(centres.to(device)))
+    positions = draw_positions(plan.dims, spec.ntuple.tuples, spec.ntuple.tuple_size, spec.seed)
     scoring = Scoring(
         classifier=classifier_choice(spec.classifier),
         ntuple=ntuple_shape(spec.ntuple),
-        tuple_positions=draw_positions(
-            plan.dims, spec.ntuple.tuples, spec.ntuple.tuple_size, spec.seed
-        ).tolist(),
+        tuple_positions=positions.tolist(),
         feature_length=spec.phase_two.feature_length,
         weight_norm=weight_norm or 1,
         cohort_classes=class_layout.classes,
@@ -41,10 +39,8 @@ def store_classes(
     score_stats, chunks = ScoreStats.from_gallery(embeddings, trial_classes, ranks, device), []
     for rows in embeddings.chunks():
         require_finite({"weights": weights[rows]}, "the end of phase two")
-        first, arrays = (
-            embeddings.share.start + rows.start,
-            class_arrays(embeddings, rows, weights[rows], cohort, scoring),
-        )
+        first = embeddings.share.start + rows.start
+        arrays = class_arrays(embeddings, rows, weights[rows], cohort, scoring)
         score_stats.update(first + np.arange(len(arrays.centres)), arrays.centres, arrays.offsets)
         chunks.append(Chunk.write(plan.root, plan.folder, first, arrays))
     return chunks, scoring, score_stats.evidence(score_stats.photo_pairs(), ranks)
@@ -52,12 +48,8 @@ def store_classes(
 
 def mean_norms(weights: Tensor, plan: Plan, context: Context) -> dict[str, float | None]:
     """Returns the mean norm of the base and the low-shot weights. The UP loss should bring them together."""
-    class_layout = plan.class_layout
-    split = max(0, class_layout.base - context.ranks.share(class_layout.classes).start)
+    base, low_shot = plan.class_layout.base, plan.class_layout.classes - plan.class_layout.base
+    split = max(0, base - context.ranks.share(base + low_shot).start)
     norms = weights.norm(dim=1)
     sums = context.ranks.sum(torch.stack([norms[:split].sum(), norms[split:].sum()])).tolist()
-    counts = {"base": class_layout.base, "low_shot": class_layout.classes - class_layout.base}
-    return {
-        group: total / count if count else None
-        for (group, count), total in zip(counts.items(), sums, strict=True)
-    }
+    return {"base": sums[0] / base if base else None, "low_shot": sums[1] / low_shot if low_shot else None}

@@ -32,11 +32,8 @@ def embed_photos(
     embedder = Embedder.stored(plan.root, stored, WorkerResources(context.device.type, context.threads))
     blocks = SampleAssignment([range(stream.epoch_size)], [size] * ranks.size).blocks(ranks.rank)
     collector, references = _FeatureCollector(plan, context), _ReferenceWriter(plan, ranks.rank)
-    meter = Meter(
-        context,
-        "embedding",
-        sum(len(sample_range) for block in blocks for sample_range in block) * ranks.size,
-    )
+    samples = sum(len(sample_range) for block in blocks for sample_range in block)
+    meter = Meter(context, "embedding", samples * ranks.size)
 
     # Every rank must join each exchange, though the last blocks differ in size.
     exchanges = -(-stream.epoch_size // (ranks.size * size))
@@ -74,9 +71,8 @@ class _FeatureCollector:
 
     def exchange(self, batch: Batch | None, embedder: Embedder) -> None:
         """Embeds a batch and exchanges its features. A rank with no batch left must call this with None."""
-        raw, origins = (
-            self._embed(batch, embedder) if batch else (self._features[:0].float(), self._origins[:0])
-        )
+        nothing = self._features[:0].float(), self._origins[:0]
+        raw, origins = self._embed(batch, embedder) if batch else nothing
         features, known = torch.nn.functional.normalize(raw).half(), origins[:, 0] != STRANGER
         self._strangers.append(features[~known])
         owners = torch.bucketize(origins[:, 0].contiguous(), self._bounds, right=True) - 1
@@ -132,8 +128,7 @@ class _ReferenceWriter:
     def finish(self) -> list[StoredFile]:
         if self._pending:
             path = f"{self._plan.folder}/references-{self._rank}-{len(self._files)}.parquet"
-            self._files.append(
-                write_table(self._plan.root, path, pa.Table.from_pylist(self._pending, REFERENCES))
-            )
+            table = pa.Table.from_pylist(self._pending, REFERENCES)
+            self._files.append(write_table(self._plan.root, path, table))
             self._pending = []
         return self._files

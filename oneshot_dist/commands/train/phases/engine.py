@@ -46,14 +46,12 @@ class Engine:
         update = Update(self.head, all_labels, rate, number)
         for part in crops.chunk(self._parts):
             features = self._engine(part)
-            gradient = update.add(
-                ranks.gather_shares(features.detach(), self._part_size), wants_gradient=True
-            )
+            all_features = ranks.gather_shares(features.detach(), self._part_size)
+            gradient = update.add(all_features, wants_gradient=True)
             assert gradient is not None
             # This is the global mean's gradient, so the factor undoes DeepSpeed's mean over ranks and parts.
-            self._engine.backward(
-                (features * (ranks.sum_and_split(gradient) * (ranks.size * self._parts))).sum()
-            )
+            gradient = ranks.sum_and_split(gradient) * (ranks.size * self._parts)
+            self._engine.backward((features * gradient).sum())
             self._engine.step()
         return update.losses
 

@@ -1,6 +1,5 @@
 """Runs the training loop for a backbone and a head, which restores, steps, verifies and saves."""
 
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
@@ -32,23 +31,19 @@ def fit(
     steps = schedule.total_steps(stream.epoch_size)
     checkpointer = Checkpointer(plan.checkpoints[phase], plan.spec.checkpoint, context)
     saved, first = checkpointer.restore_backbone(), checkpointer.first_step
-    assignment = SampleAssignment(
-        saved.unread if saved else [range(steps * schedule.batch_size)],
-        _batch_sizes(phase, schedule, context),
-    )
+    unread = saved.unread if saved else [range(steps * schedule.batch_size)]
+    assignment = SampleAssignment(unread, _batch_sizes(phase, schedule, context))
     checkpointer.restore_head(head)
     if saved:
         network.load_state_dict(saved.network)
     engine = _start_engine(network, head, schedule, plan, context)
 
     def state(done: int) -> BackboneState:
-        return BackboneState(
-            engine.network_state(), engine.momentum_state(), assignment.unread_after(done - first)
-        )
+        still_unread = assignment.unread_after(done - first)
+        return BackboneState(engine.network_state(), engine.momentum_state(), still_unread)
 
-    batches = read_batches(
-        stream, assignment.blocks(rank), assignment.batch_sizes[rank], context.reading_cores, context.device
-    )
+    blocks, batch_size = assignment.blocks(rank), assignment.batch_sizes[rank]
+    batches = read_batches(stream, blocks, batch_size, context.reading_cores, context.device)
     meter = Meter(context, phase, steps, first)
     # Timing cuDNN's algorithms pays only here, where every batch has one shape.
     with closing(batches), torch.backends.cudnn.flags(enabled=True, benchmark=True):
@@ -68,10 +63,10 @@ def fit(
     return trained, meter.summary()
 
 
-def head_settings(schedule: Schedule) -> Callable[..., HeadSettings]:
-    """Returns a `HeadSettings` constructor with the schedule's values set. The phase adds its loss terms."""
+def head_settings(schedule: Schedule, **loss_terms: Any) -> HeadSettings:
+    """Combines the settings that both phases' schedules have with one phase's loss terms."""
     shared = schedule.model_dump(include={"momentum", "weight_decay", "sample_rate", "bf16_momentum"})
-    return partial(HeadSettings, **shared)
+    return HeadSettings(**shared, **loss_terms)
 
 
 def _batch_sizes(phase: str, schedule: Schedule, context: Context) -> list[int]:
@@ -85,9 +80,8 @@ def _batch_sizes(phase: str, schedule: Schedule, context: Context) -> list[int]:
             f"{phase}.batch_size must be {least * schedule.accumulation} or more, "
             "since BatchNorm needs two photos a worker"
         )
-    return [
-        (stop - start) * schedule.accumulation for start, stop in pairwise(context.ranks.bounds(part_size))
-    ]
+    bounds = context.ranks.bounds(part_size)
+    return [(stop - start) * schedule.accumulation for start, stop in pairwise(bounds)]
 
 
 def _start_engine(

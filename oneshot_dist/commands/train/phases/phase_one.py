@@ -26,30 +26,27 @@ _LOSS_WEIGHTS = {"ccs_weight", "centre_weight", "sgm_weight"}
 
 def learn_features(plan: Plan, context: Context) -> Backbone:
     """Trains and stores a backbone, or returns the one that an identical phase one has left."""
-    if not plan.backbone_record.is_file():
-        settings, classes = plan.spec.phase_one, plan.class_layout.trained
-        torch.manual_seed(plan.spec.seed)
-        network = build_network(network_shape(plan.spec.network), plan.crop_size)
-        if plan.initial_weights:
-            load_weights(network, plan.initial_weights, str(settings.initial_weights))
-        if settings.skip:
-            return store_backbone(network.state_dict(), plan, context)
-        context.reseed(plan.spec.seed, -1)
-        weights = torch.empty(len(context.ranks.share(classes)), network.dims, device=context.device).normal_(
-            std=0.01
-        )
-        losses = head_settings(settings)(
-            margin=margin_of(settings), **settings.model_dump(include=_LOSS_WEIGHTS)
-        )
-        head = ShardedHead(weights, classes, context.ranks, losses)
-        assert plan.base_photos is not None
-        state, summary = fit("phase_one", network, head, plan.base_photos, plan, context)
-        backbone = store_backbone(state, plan, context)
-        if context.ranks.rank == 0:
-            plan.backbone_record.write(TrainedBackbone(backbone=backbone, summary=summary).to_bytes())
-            plan.checkpoints["phase_one"].clear()
-        return backbone
-    return TrainedBackbone.load(plan.backbone_record).backbone
+    if plan.backbone_record.is_file():
+        return TrainedBackbone.load(plan.backbone_record).backbone
+    settings, classes = plan.spec.phase_one, plan.class_layout.trained
+    torch.manual_seed(plan.spec.seed)
+    network = build_network(network_shape(plan.spec.network), plan.crop_size)
+    if plan.initial_weights:
+        load_weights(network, plan.initial_weights, str(settings.initial_weights))
+    if settings.skip:
+        return store_backbone(network.state_dict(), plan, context)
+    context.reseed(plan.spec.seed, -1)
+    weights = torch.empty(len(context.ranks.share(classes)), network.dims, device=context.device)
+    weights.normal_(std=0.01)
+    losses = head_settings(settings, margin=margin_of(settings), **settings.model_dump(include=_LOSS_WEIGHTS))
+    head = ShardedHead(weights, classes, context.ranks, losses)
+    assert plan.base_photos is not None
+    state, summary = fit("phase_one", network, head, plan.base_photos, plan, context)
+    backbone = store_backbone(state, plan, context)
+    if context.ranks.rank == 0:
+        plan.backbone_record.write(TrainedBackbone(backbone=backbone, summary=summary).to_bytes())
+        plan.checkpoints["phase_one"].clear()
+    return backbone
 
 
 def store_backbone(state: dict[str, Tensor], plan: Plan, context: Context) -> Backbone:

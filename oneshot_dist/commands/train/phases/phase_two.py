@@ -35,9 +35,8 @@ def learn_classifier(embeddings: ClassFeatures, plan: Plan, context: Context) ->
         is_local = (labels >= embeddings.share.start) & (labels < embeddings.share.stop)
         features = torch.zeros(len(labels), embeddings.features.shape[1])
         places = embeddings.starts[embeddings.held(labels)] + photos[is_local]
-        features[is_local] = embeddings.features[places].float() * (
-            settings.feature_length or embeddings.lengths[places, None]
-        )
+        lengths = settings.feature_length or embeddings.lengths[places, None]
+        features[is_local] = embeddings.features[places].float() * lengths
         features = context.ranks.sum(features.to(device))
         context.reseed(plan.spec.seed, step)
         losses = head.step(features, labels.to(device), settings.rate_at(step, steps)).losses
@@ -67,10 +66,8 @@ def learn_classifier_and_features(
 
 def imprint_held_out(weights: Tensor, embeddings: ClassFeatures, plan: Plan, context: Context) -> None:
     """Gives each held-out person their mean feature, at the mean length of the other base rows."""
-    start, stop = (
-        max(0, bound - embeddings.share.start)
-        for bound in (plan.class_layout.trained, plan.class_layout.base)
-    )
+    start = max(0, plan.class_layout.trained - embeddings.share.start)
+    stop = max(0, plan.class_layout.base - embeddings.share.start)
     length = context.ranks.sum(weights[:start].norm(dim=1).sum()[None]) / plan.class_layout.trained
     weights[start:stop] = embeddings.centres(slice(start, stop)).to(weights.device) * length
 
@@ -103,9 +100,8 @@ def _starting_head(embeddings: ClassFeatures, plan: Plan, context: Context) -> S
         priors.append(ShrinkNorm(settings.shrink_weight, context.ranks))
     if settings.equal_weight:
         priors.append(EqualNorm(settings.equal_weight, class_layout.classes, context.ranks))
-    return ShardedHead(
-        weights, class_layout.classes, context.ranks, head_settings(settings)(priors=tuple(priors))
-    )
+    losses = head_settings(settings, priors=tuple(priors))
+    return ShardedHead(weights, class_layout.classes, context.ranks, losses)
 
 
 class Oversampler:
