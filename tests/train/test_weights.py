@@ -13,6 +13,7 @@ from oneshot_dist.commands.train.phases.phase_one import load_weights
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.resnet import ResNet
+from tests.train import arcface_torch
 
 
 def pickled(state):
@@ -31,14 +32,20 @@ def test_imagenet_weights_load_without_their_classifier(save):
     assert all(torch.equal(parameter, imagenet[name]) for name, parameter in network.named_parameters())
 
 
-def test_an_arcface_torch_checkpoint_loads():
-    saved, network = IResNet(18, width=4).state_dict(), IResNet(18, width=4)
-    checkpoint = {
-        "epoch": 3,
-        "state_dict_backbone": {f"module.{name}": tensor for name, tensor in saved.items()},
-    }
-    load_weights(network, pickled(checkpoint), "")
-    assert_close(network.state_dict(), saved)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        pytest.param(lambda state: state, id="model.pt"),
+        pytest.param(lambda state: {"epoch": 3, "state_dict_backbone": state}, id="checkpoint_gpu_0.pt"),
+        pytest.param(lambda state: {f"module.{name}": state[name] for name in state}, id="saved under DDP"),
+    ],
+)
+def test_an_arcface_torch_checkpoint_loads_and_gives_arcface_torchs_features(wrap):
+    state, network = arcface_torch.random_state(), IResNet(18).eval()
+    load_weights(network, pickled(wrap(state)), "")
+    pixels = 255 * torch.rand(2, 3, 112, 112, generator=torch.Generator().manual_seed(1))
+    with torch.no_grad():
+        assert_close(network(pixels), arcface_torch.features(state, pixels), rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize(
