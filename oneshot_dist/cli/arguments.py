@@ -23,6 +23,7 @@ ResultsPath = Annotated[str, typer.Argument(metavar="RESULTS", help="What tag wr
 
 
 def group(purpose: str) -> typer.Typer:
+    """Returns a group of commands that prints plain help and plain tracebacks."""
     return typer.Typer(
         help=purpose,
         no_args_is_help=True,
@@ -37,6 +38,7 @@ def out_option(what: str) -> Any:
 
 
 def location(text: str) -> Location:
+    """Returns the location of a path or URL. Storage is imported late, so that help is instant."""
     from oneshot_dist.files.storage import Location
 
     return Location.of(text)

@@ -1,4 +1,7 @@
-"""`oneshot bench`. Each prints `ours`, `baseline` and `ratio`, which is above 1 when ours is faster."""
+"""The `oneshot bench` commands.
+
+Each prints `ours`, `baseline` and `ratio`, which is above 1 when ours is faster.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -135,8 +138,8 @@ def _show_suite(summary: Summary) -> None:
         return f"{figures[side]:,}{memory}" if figures[side] else "-"
 
     rows = [
-        [f"`{command}`", each["unit"], *(cell(each, side) for side in ("ours", "baseline", "ratio"))]
-        for command, each in summary["benchmarks"].items()
+        [f"`{command}`", figures["unit"], *(cell(figures, side) for side in ("ours", "baseline", "ratio"))]
+        for command, figures in summary["benchmarks"].items()
     ]
     show_markdown([summary["device"], "Unit", "Ours", "Baseline", "Ratio"], rows)
 
@@ -146,7 +149,7 @@ def _show_commands(summary: Summary) -> None:
         return "{seconds:.1f} ({floor_seconds:.1f}), {gib:.1f}".format(**figures) if figures else ""
 
     rows = [
-        [title, *(cell(each.get(case)) for case in summary["cases"]), each["floor"]]
-        for title, each in summary["commands"].items()
+        [title, *(cell(by_case.get(case)) for case in summary["cases"]), by_case["floor"]]
+        for title, by_case in summary["commands"].items()
     ]
     show_markdown(["Seconds (floor), GiB", *summary["cases"], "The floor is"], rows)

@@ -1,4 +1,4 @@
-"""`oneshot jobs`."""
+"""The `oneshot jobs` commands, which list, follow and stop jobs on a Ray cluster."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,11 +14,11 @@ app = group("List, follow and stop jobs on a Ray cluster.")
 
 Address = Annotated[str, typer.Option(metavar="URL", help="The head's dashboard.")]
 Job = Annotated[str, typer.Argument(help="The id that submitting it printed.")]
-_FORWARDED = "http://127.0.0.1:8265"
+_LOCAL_DASHBOARD = "http://127.0.0.1:8265"
 
 
 @app.command("list")
-def list_jobs(address: Address = _FORWARDED, as_json: AsJson = False) -> None:
+def list_jobs(address: Address = _LOCAL_DASHBOARD, as_json: AsJson = False) -> None:
     """Show the cluster's oneshot jobs, oldest first."""
     columns = ["job", "status", "started", "ended", "exit_code"]
     answer(
@@ -29,7 +29,7 @@ def list_jobs(address: Address = _FORWARDED, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def status(job: Job, address: Address = _FORWARDED, as_json: AsJson = False) -> None:
+def status(job: Job, address: Address = _LOCAL_DASHBOARD, as_json: AsJson = False) -> None:
     """Show how a job is doing."""
     answer(lambda: _cluster(address).status(job), as_json)
 
@@ -38,7 +38,7 @@ def status(job: Job, address: Address = _FORWARDED, as_json: AsJson = False) -> 
 def logs(
     job: Job,
     follow: Annotated[bool, typer.Option("--follow", help="Until it ends; then exit with its code.")] = False,
-    address: Address = _FORWARDED,
+    address: Address = _LOCAL_DASHBOARD,
     as_json: AsJson = False,
 ) -> None:
     """Print a job's log."""
@@ -53,7 +53,7 @@ def logs(
 
 
 @app.command()
-def stop(job: Job, address: Address = _FORWARDED, as_json: AsJson = False) -> None:
+def stop(job: Job, address: Address = _LOCAL_DASHBOARD, as_json: AsJson = False) -> None:
     """End a job. Submitting it again resumes it."""
     answer(lambda: _cluster(address).stop(job), as_json)
 

@@ -1,4 +1,4 @@
-"""`oneshot model`."""
+"""The `oneshot model` commands, which list, compare, roll back and export a model's versions."""
 
 from typing import Annotated
 

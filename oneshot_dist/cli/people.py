@@ -1,4 +1,4 @@
-"""`oneshot people`."""
+"""The `oneshot people` commands, which change who is enrolled in a model."""
 
 import sys
 from typing import Annotated
@@ -41,7 +41,7 @@ def add(
         from oneshot_dist.commands.people.add import adding, additions
 
         if name is None and not (person_id or new or wikidata or source):
-            requests = [request for each in photos for request in additions.many_people(location(each))]
+            requests = [request for path in photos for request in additions.many_people(location(path))]
         else:
             requests = [additions.one_person(photos, name, person_id, new, wikidata, source)]
         return adding.add(location(model), requests, detector, face, different_person)

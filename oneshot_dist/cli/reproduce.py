@@ -1,4 +1,4 @@
-"""`oneshot reproduce`."""
+"""The `oneshot reproduce` commands, which rerun the papers' experiments and print their tables."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""`oneshot review`."""
+"""The `oneshot review` commands, with which a person checks doubtful faces and audits the gallery."""
 
 from typing import Annotated
 

@@ -1,1 +1,1 @@
-"""Backbones, losses and the class-sharded head. Tensors in, tensors out."""
+"""The backbones, the losses and the class-sharded head. Everything here takes and returns tensors."""

@@ -12,23 +12,23 @@ _CENTRE_RATE = 0.5
 
 
 class Sphere(NamedTuple):
-    """SphereFace: unit-length rows, and a sample's angle to its own row times `multiple`."""
+    """SphereFace's margin: rows have unit length, and the angle to the target is multiplied by `multiple`."""
 
     multiple: int = 4
 
     def apply(self, cosines: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        """What stands for the own-class cosines, and its derivative by them."""
+        """Returns what replaces the target classes' cosines, and its derivative by those cosines."""
         angles = cosines.clamp(-1 + 1e-7, 1 - 1e-7).acos()
         turns = (self.multiple * angles / math.pi).floor()
         signs = 1 - 2 * (turns % 2)
         psi = signs * (self.multiple * angles).cos() - 2 * turns
-        slopes = signs * self.multiple * (self.multiple * angles).sin() / angles.sin()
+        psi_grads = signs * self.multiple * (self.multiple * angles).sin() / angles.sin()
         plain = max(5, 1000 / (1 + 0.12 * step))  # it converges only if eased in from the plain cosine
-        return (plain * cosines + psi) / (1 + plain), (plain + slopes) / (1 + plain)
+        return (plain * cosines + psi) / (1 + plain), (plain + psi_grads) / (1 + plain)
 
 
 class CentreLoss:
-    """Equation 7, without its stray minus, for one step. The centres move when the step ends."""
+    """Computes equation 7, without its stray minus, for one step. The centres move when the step ends."""
 
     def __init__(self, centres: Tensor) -> None:
         self._centres = centres
@@ -36,7 +36,7 @@ class CentreLoss:
         self._gaps: list[Tensor] = []
 
     def gaps(self, features: Tensor, rows: Tensor) -> Tensor:
-        """Each feature less its centre, or zeros where another rank holds the class."""
+        """Returns each feature less its class's centre, or zeros where another rank holds the class."""
         here = (rows >= 0) & (rows < len(self._centres))
         gaps = torch.zeros_like(features)
         gaps[here] = features[here] - self._centres[rows[here]]
@@ -53,18 +53,22 @@ class CentreLoss:
 def squared_gradient_magnitude(
     features: Tensor, weights: Tensor, targets: Tensor, ranks: Ranks
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """SGM: the sum over samples of |p - truth|^2 |feature|^2, and this shard's terms of its gradients.
+    """Returns the SGM loss, and this shard's terms of its gradients at the features and at the weights.
+
+    The loss is the sum over samples of |p - truth|^2 |feature|^2.
 
     Unlike the softmax kernels it holds a logit for each sample and class of the shard.
     """
     logits = features @ weights.T
-    chances = (logits - ranks.gather(logits.logsumexp(1)[None]).logsumexp(0)[:, None]).exp()
-    errors = chances - (targets[:, None] == torch.arange(len(weights), device=targets.device)).to(chances)
-    own_squares, lengths = errors.square().sum(1), features.square().sum(1)
-    squares, along = ranks.sum(torch.stack([own_squares, (chances * errors).sum(1)]))
-    slopes = 2 * lengths[:, None] * chances * (errors - along[:, None])
+    probabilities = (logits - ranks.gather(logits.logsumexp(1)[None]).logsumexp(0)[:, None]).exp()
+    errors = probabilities - (targets[:, None] == torch.arange(len(weights), device=targets.device)).to(
+        probabilities
+    )
+    shard_squares, lengths = errors.square().sum(1), features.square().sum(1)
+    squares, along = ranks.sum(torch.stack([shard_squares, (probabilities * errors).sum(1)]))
+    logit_grads = 2 * lengths[:, None] * probabilities * (errors - along[:, None])
     return (
         (squares * lengths).sum(),
-        slopes @ weights + 2 * own_squares[:, None] * features,
-        slopes.T @ features,
+        logit_grads @ weights + 2 * shard_squares[:, None] * features,
+        logit_grads.T @ features,
     )

@@ -8,12 +8,18 @@ from torch.nn import functional as F
 
 
 def pointwise_conv(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    """For a small batch on one thread PyTorch would pass over oneDNN, for a slower kernel."""
+    """Runs a 1 x 1 convolution on oneDNN.
+
+    For a small batch on one thread, PyTorch would choose a slower kernel.
+    """
     return torch.mkldnn_convolution(x, weights, bias, (0, 0), (1, 1), (1, 1), 1)
 
 
 def prelu_in_place(x: Tensor, slopes: Tensor) -> Tensor:
-    """PyTorch has none, and a second copy of the activations pushes the first out of the cache."""
+    """Applies PReLU in place.
+
+    PyTorch has no such form, and a second copy of the activations pushes the first out of the cache.
+    """
     if not x.is_contiguous(memory_format=torch.channels_last):
         return F.prelu(x, slopes.flatten())
     channels = x.shape[1]

@@ -1,7 +1,7 @@
-"""A backbone as one flat parameter.
+"""Wraps a backbone so that all its weights are one flat parameter.
 
-DeepSpeed's hooks cost more for each parameter than a ResNet's layers do, and it cannot take
-channels-last weights. So it is handed one vector, which the forward pass views as the layers.
+DeepSpeed's hooks cost more for each parameter than a ResNet's layers do, and it cannot take channels-last
+weights. So it is given one vector, which the forward pass views as the layers.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 class FlatBackbone(nn.Module):
-    """Takes [n, size, size, 3] RGB bytes. On a GPU it runs in bf16."""
+    """Computes features from [n, size, size, 3] RGB bytes. On a GPU it runs in bf16."""
 
     def __init__(
         self,
@@ -20,11 +20,13 @@ class FlatBackbone(nn.Module):
         compile_mode: str | None = None,
     ) -> None:
         super().__init__()
-        trained = {name: each.detach() for name, each in network.named_parameters() if each.requires_grad}
-        self._shapes = {name: _channels_last(each).shape for name, each in trained.items()}
+        trained = {
+            name: weight.detach() for name, weight in network.named_parameters() if weight.requires_grad
+        }
+        self._shapes = {name: _channels_last(weight).shape for name, weight in trained.items()}
         self._padding = 0
         self.flat = nn.Parameter(self.flatten(trained))
-        self._hidden = (network,)  # in a tuple, so that its own parameters are not registered
+        self._hidden = (network,)  # in a tuple, so that its parameters are not registered
         self._prepare = prepare
         self._run = (
             torch.compile(self._features, mode=compile_mode, dynamic=False)
@@ -34,13 +36,17 @@ class FlatBackbone(nn.Module):
 
     @property
     def network(self) -> nn.Module:
-        """Holds the BatchNorm statistics. Its own parameters are stale; see `unflatten`."""
+        """The wrapped network, which holds the BatchNorm statistics.
+
+        Its parameters are stale; `unflatten` gives the current ones.
+        """
         return self._hidden[0]
 
     def forward(self, crops: Tensor) -> Tensor:
         return self._run(self.flat, crops)
 
     def pad_to_multiple(self, multiple: int) -> None:
+        """Replaces the flat parameter with one that is padded with zeros to a multiple of this length."""
         by_name = self.unflatten(self.flat.detach())
         self._padding = -sum(shape.numel() for shape in self._shapes.values()) % multiple
         self.flat = nn.Parameter(self.flatten(by_name))
@@ -50,6 +56,7 @@ class FlatBackbone(nn.Module):
         return torch.cat([*pieces, pieces[0].new_zeros(self._padding)])
 
     def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
+        """Returns views of a flat vector in the shapes of the network's parameters, by name."""
         *pieces, _ = flat.split([*(shape.numel() for shape in self._shapes.values()), self._padding])
         views = (piece.view(shape) for piece, shape in zip(pieces, self._shapes.values(), strict=True))
         weights = (view.permute(0, 3, 1, 2) if view.ndim == 4 else view for view in views)

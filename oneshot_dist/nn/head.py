@@ -1,4 +1,4 @@
-"""A bias-free softmax classifier whose classes are split over the ranks, with its own SGD."""
+"""A bias-free softmax classifier whose classes are split over the ranks, and which applies SGD itself."""
 
 import math
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class HeadStep(NamedTuple):
 
 
 class ShardedHead:
-    """Holds `weights`, the rows `ranks.share(classes)`. Every rank must take each step together."""
+    """Holds this rank's class rows, which are `ranks.share(classes)`. All ranks must step together."""
 
     def __init__(
         self,
@@ -57,12 +57,12 @@ class ShardedHead:
         self.centres = torch.zeros_like(weights) if settings.centre_weight else None
 
     def state(self) -> dict[str, Tensor]:
-        """What a checkpoint must keep, each with a row for each class."""
+        """Returns the tensors that a checkpoint must keep. Each has a row for each class of this shard."""
         state = {"weights": self.rows.weights, "velocity": self.rows.velocity}
         return state if self.centres is None else state | {"centres": self.centres}
 
     def step(self, features: Tensor, labels: Tensor, rate: float, wants_gradient: bool = False) -> HeadStep:
-        """Trains on a batch that every rank holds. The ranks' gradients sum to the whole one."""
+        """Trains on a batch that every rank holds. The ranks' feature gradients sum to the whole gradient."""
         update = Update(self, labels[None], rate)
         gradient = update.add(features, wants_gradient)
         return HeadStep(update.losses, gradient)
@@ -78,7 +78,7 @@ class Update:
     def __init__(self, head: ShardedHead, labels: Tensor, rate: float, step: int = 0) -> None:
         self._head, self._rate, self._step, self._part = head, rate, step, 0
         self._rows, self._decay = head.rows, head.decay
-        self._targets = self._held_rows = labels - head.share.start
+        self._targets = self._shard_targets = labels - head.share.start
         self.losses: dict[str, Tensor] = {}
         for prior in head.settings.priors:
             self.losses[prior.name], decay = prior(torch.linalg.vector_norm(head.rows.weights, dim=1) ** 2)
@@ -92,7 +92,7 @@ class Update:
 
     @torch.no_grad()
     def add(self, features: Tensor, wants_gradient: bool) -> Tensor | None:
-        """Takes the next part. Returns this shard's term of the step's gradient at `features`."""
+        """Trains on the batch's next part, and returns this shard's term of the gradient at `features`."""
         ranks, settings, margin = self._head.ranks, self._head.settings, self._head.settings.margin
         features, targets = features.to(self._rows.weights.dtype), self._targets[self._part]
         lengths = features.norm(dim=1, keepdim=True).clamp(min=_TINY)
@@ -100,18 +100,20 @@ class Update:
         scale = margin.scale if isinstance(margin, Margin) else None
         inputs = (scale * directions if scale else features).to(self._rows.operands.dtype)
 
-        own_rows = self._own_rows(targets)
-        own_directions = torch.nn.functional.normalize(own_rows, eps=_TINY)
-        own_logits, cosines = ranks.sum(torch.stack([inputs * own_rows, directions * own_directions]).sum(2))
+        target_rows = self._target_rows(targets)
+        target_directions = torch.nn.functional.normalize(target_rows, eps=_TINY)
+        target_logits, cosines = ranks.sum(
+            torch.stack([inputs * target_rows, directions * target_directions]).sum(2)
+        )
         if isinstance(margin, Sphere):
-            bent, own_slopes = margin.apply(cosines, self._step)
-            own_logits = lengths[:, 0] * bent
+            margin_cosines, margin_grads = margin.apply(cosines, self._step)
+            target_logits = lengths[:, 0] * margin_cosines
         else:
-            own_logits, own_slopes = (
-                margin.apply(cosines) if margin else (own_logits, torch.ones_like(cosines))
+            target_logits, margin_grads = (
+                margin.apply(cosines) if margin else (target_logits, torch.ones_like(cosines))
             )
-        cross_entropy = CrossEntropy(own_logits, own_slopes, math.log(samples), ranks)
-        rival_gradient, weight_gradient = self._rival_terms(features)
+        cross_entropy = CrossEntropy(target_logits, margin_grads, math.log(samples), ranks)
+        baseline_gradient, weight_gradient = self._baseline_gradients(features)
         problem = SoftmaxProblem(inputs, targets, cross_entropy.resolve, self._inverse_norms, wants_gradient)
         gradient = self._descend(problem, weight_gradient)
         self._record("cross_entropy", cross_entropy.losses.sum())
@@ -119,26 +121,28 @@ class Update:
         if gradient is None:
             return None
 
-        if isinstance(margin, Sphere) and ranks.rank == 0:  # the bent logit also grows with the length
-            along = (-cross_entropy.losses).expm1() * (bent - cosines * own_slopes) / samples
+        if isinstance(margin, Sphere) and ranks.rank == 0:  # its logit also grows with the feature's length
+            along = (-cross_entropy.losses).expm1() * (margin_cosines - cosines * margin_grads) / samples
             gradient = gradient + along[:, None] * directions
         # CCS (equations 4 and 5) and a margin see only a feature's direction; CCS leaves the weights alone.
-        turn = own_directions * (-settings.ccs_weight / samples)
+        direction_grads = target_directions * (-settings.ccs_weight / samples)
         if scale:
-            turn = turn + scale * gradient
-        turn = (turn - directions * (turn * directions).sum(1, keepdim=True)) / lengths
-        gradient = turn if scale else gradient + turn
-        return gradient if rival_gradient is None else gradient + rival_gradient
+            direction_grads = direction_grads + scale * gradient
+        direction_grads = (
+            direction_grads - directions * (direction_grads * directions).sum(1, keepdim=True)
+        ) / lengths
+        gradient = direction_grads if scale else gradient + direction_grads
+        return gradient if baseline_gradient is None else gradient + baseline_gradient
 
     def _record(self, name: str, total: Tensor) -> None:
         self.losses[name] = self.losses.get(name, 0) + total / self._targets.numel()
 
-    def _rival_terms(self, features: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        """The gradients of centre loss and SGM, at the features and at the weights."""
+    def _baseline_gradients(self, features: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """Returns the gradients of centre loss and SGM, at the features and at the weights."""
         ranks, settings, samples = self._head.ranks, self._head.settings, self._targets.numel()
         at_features, at_weights = [], None
         if self._centre_loss:
-            gaps = self._centre_loss.gaps(features, self._held_rows[self._part])
+            gaps = self._centre_loss.gaps(features, self._shard_targets[self._part])
             self._record("centre", ranks.sum(gaps.square().sum()))
             at_features.append(2 * settings.centre_weight / samples * gaps)
         if share := settings.sgm_weight / samples:
@@ -151,6 +155,10 @@ class Update:
         return torch.stack(at_features).sum(0) if at_features else None, at_weights
 
     def _descend(self, problem: SoftmaxProblem, more_gradient: Tensor | None) -> Tensor | None:
+        """Runs the softmax kernel on one part.
+
+        Momentum and decay apply on the first part, and the learning rate on the last.
+        """
         first, last = self._part == 0, self._part == len(self._targets) - 1
         self._part += 1
         momentum, decay = (self._head.settings.momentum, self._decay) if first else (1.0, 0 * self._decay)
@@ -182,8 +190,8 @@ class Update:
         self._decay = self._decay[sampled]
         return sampled
 
-    def _own_rows(self, targets: Tensor) -> Tensor:
-        """Each sample's class row, or zeros where another rank holds it."""
+    def _target_rows(self, targets: Tensor) -> Tensor:
+        """Returns each sample's class row, or zeros where another rank holds it."""
         weights = self._rows.weights
         if not len(weights):
             return weights.new_zeros(len(targets), weights.shape[1])

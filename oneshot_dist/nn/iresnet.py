@@ -29,7 +29,7 @@ def _stage(inputs: int, outputs: int, blocks: int) -> nn.Sequential:
 
 
 class IResNet(nn.Module):
-    """RGB from 0 to 255 in, `8 * width` values out."""
+    """Maps RGB images valued from 0 to 255 to features of `8 * width` values."""
 
     def __init__(self, depth: int = 34, width: int = 64, crop_size: int = 112) -> None:
         super().__init__()

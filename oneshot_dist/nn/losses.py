@@ -10,41 +10,47 @@ from oneshot_dist.nn.ranks import Ranks
 
 
 class CrossEntropy:
-    """Equations 2 and 3, from each sample's own logit and one number from each shard."""
+    """Computes equations 2 and 3 from each sample's target logit and one log-sum-exp from each shard.
 
-    def __init__(self, own_logits: Tensor, own_slopes: Tensor, log_samples: float, ranks: Ranks) -> None:
-        self._own_logits, self._own_slopes, self._ranks = own_logits, own_slopes, ranks
+    `margin_grads` are the derivatives of the target logits by the same logits without a margin.
+    """
+
+    def __init__(self, target_logits: Tensor, margin_grads: Tensor, log_samples: float, ranks: Ranks) -> None:
+        self._target_logits, self._margin_grads, self._ranks = target_logits, margin_grads, ranks
         self._log_samples = log_samples  # the loss is a mean
-        self.losses = torch.empty_like(own_logits)
+        self.losses = torch.empty_like(target_logits)
 
-    def resolve(self, samples: slice, shard_rivals: Tensor) -> tuple[Tensor, Tensor]:
-        rivals = self._ranks.gather(shard_rivals[None]).logsumexp(0)
-        total = rivals.logaddexp(self._own_logits[samples])
-        self.losses[samples] = total - self._own_logits[samples]
+    def resolve(self, samples: slice, shard_negatives: Tensor) -> tuple[Tensor, Tensor]:
+        """Records these samples' losses, and returns what `softmax_plain.Resolve` describes."""
+        negatives = self._ranks.gather(shard_negatives[None]).logsumexp(0)
+        total = negatives.logaddexp(self._target_logits[samples])
+        self.losses[samples] = total - self._target_logits[samples]
         shift = total + self._log_samples
-        # p - 1 is minus the rivals' share, which keeps its precision when p is nearly 1.
-        return shift, -(rivals - shift).exp() * self._own_slopes[samples]
+        # p - 1 is minus the other classes' share, which keeps its precision when p is nearly 1.
+        return shift, -(negatives - shift).exp() * self._margin_grads[samples]
 
 
 class Margin(NamedTuple):
-    """Logits are `scale` times a cosine; a sample's own class gets cos(angle + `angular`) - `additive`."""
+    """Makes each logit `scale` times a cosine. The target's is cos(angle + `angular`) - `additive`."""
 
     scale: float
     angular: float = 0.0  # ArcFace
     additive: float = 0.0  # CosFace
 
     def apply(self, cosines: Tensor) -> tuple[Tensor, Tensor]:
-        """The own-class logits, and their derivatives by the logits without a margin."""
+        """Returns the target logits, and their derivatives by the logits without a margin."""
         cos, sin = math.cos(self.angular), math.sin(self.angular)
         sines = (1 - cosines**2).clamp(min=1e-6).sqrt()
         # Past 180 degrees the cosine would rise again, so there the margin is a constant.
-        turnable = cosines > -cos
-        turned = torch.where(turnable, cosines * cos - sines * sin, cosines - self.angular * sin)
-        return self.scale * (turned - self.additive), torch.where(turnable, cos + sin * cosines / sines, 1)
+        is_in_range = cosines > -cos
+        rotated = torch.where(is_in_range, cosines * cos - sines * sin, cosines - self.angular * sin)
+        return self.scale * (rotated - self.additive), torch.where(
+            is_in_range, cos + sin * cosines / sines, 1
+        )
 
 
 class Promotion:
-    """Underrepresented-classes promotion, over a head whose classes from `base` on are low-shot."""
+    """The underrepresented-classes promotion (UP) loss. Classes from `base` on are low-shot."""
 
     name = "up"
 
@@ -53,7 +59,7 @@ class Promotion:
         self._first_low_shot = max(0, base - ranks.share(classes).start)
 
     def __call__(self, squares: Tensor) -> tuple[Tensor, Tensor]:
-        """Equations 10 and 11, with alpha held constant."""
+        """Computes equations 10 and 11, with alpha held constant."""
         parts = squares[: self._first_low_shot], squares[self._first_low_shot :]
         sums = self._ranks.sum(torch.stack([part.sum() for part in parts]))
         gap, decay = sums[1] / self._counts[1] - sums[0] / self._counts[0], torch.zeros_like(squares)
@@ -62,7 +68,7 @@ class Promotion:
 
 
 class ShrinkNorm(NamedTuple):
-    """Equation 12."""
+    """The Shrink Norm loss of equation 12, which penalises each row's squared norm."""
 
     weight: float
     ranks: Ranks
@@ -73,7 +79,7 @@ class ShrinkNorm(NamedTuple):
 
 
 class EqualNorm(NamedTuple):
-    """Equations 13 and 14."""
+    """The Equal Norm loss of equations 13 and 14, which pulls each row's squared norm to the mean."""
 
     weight: float
     classes: int
@@ -85,6 +91,6 @@ class EqualNorm(NamedTuple):
         return self.ranks.sum(gaps.square().sum()), 4 * self.weight * gaps
 
 
-# Takes a shard's squared row norms. Returns the unweighted term over all shards, and the multiple
-# of each row that is its weighted gradient, which rides on the update as weight decay does.
+# A prior takes a shard's squared row norms, and returns its unweighted loss over all shards and a factor
+# for each row. The row times its factor is the weighted gradient, so it is applied as weight decay is.
 NormPrior = Promotion | ShrinkNorm | EqualNorm

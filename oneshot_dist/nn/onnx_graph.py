@@ -24,33 +24,33 @@ class _Step(NamedTuple):
 
 
 class TorchGraph:
-    """Takes one float32 [n, 3, height, width] input. Layers run in `dtype`, channels last."""
+    """Runs a graph on one float32 [n, 3, height, width] input. Layers run in `dtype`, channels last."""
 
     def __init__(self, model: onnx.ModelProto, device: str, dtype: torch.dtype = torch.float32) -> None:
         graph, self._dtype = model.graph, dtype
-        self._input, self.outputs = graph.input[0].name, [each.name for each in graph.output]
-        values = {each.name: torch.tensor(numpy_helper.to_array(each)) for each in graph.initializer}
+        self._input, self.outputs = graph.input[0].name, [output.name for output in graph.output]
+        values = {array.name: torch.tensor(numpy_helper.to_array(array)) for array in graph.initializer}
         steps = []
         for node in graph.node:
-            attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+            attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
             if node.op_type == "Constant" and "value" in attributes:
                 values[node.output[0]] = torch.tensor(numpy_helper.to_array(attributes["value"]))
             else:
                 steps.append(_Step(node.op_type, list(node.input), node.output[0], attributes))
                 _check(steps[-1])
-        _free_the_batch(steps, values, graph.input[0].type.tensor_type.shape.dim[0].dim_value)
+        _make_batch_dynamic(steps, values, graph.input[0].type.tensor_type.shape.dim[0].dim_value)
         self._steps = _fold_batch_norms(steps, values, self.outputs)
         # Whole numbers are shapes, and so are Resize's scales; reading either from a GPU would wait for it.
         sizes = {name for step in self._steps if step.kind == "Resize" for name in step.inputs[1:]}
         self._constants = {
-            name: each if name in sizes or not each.is_floating_point() else each.to(device, torch.float32)
-            for name, each in values.items()
+            name: value if name in sizes or not value.is_floating_point() else value.to(device, torch.float32)
+            for name, value in values.items()
         }
         for step in self._steps:
             for name in self._constants.keys() & step.inputs if step.kind in _LAYERS else ():
                 self._constants[name] = _channels_last(self._constants[name].to(dtype))
         last_use = {name: at for at, step in enumerate(self._steps) for name in step.inputs}
-        self._spent = [
+        self._last_reads = [
             {name for name in step.inputs if last_use[name] == at} - {*self.outputs}
             for at, step in enumerate(self._steps)
         ]
@@ -63,11 +63,11 @@ class TorchGraph:
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         values: dict[str, Any] = self._constants | {self._input: _channels_last(pixels), "": None}
-        for step, operator, spent in zip(self._steps, self._operators, self._spent, strict=True):
+        for step, operator, last_reads in zip(self._steps, self._operators, self._last_reads, strict=True):
             first, *others = (values[name] for name in step.inputs)
             first = first.to(self._dtype) if step.kind in _LAYERS else first
             values[step.output] = operator(first, *others)
-            for name in spent - {""}:
+            for name in last_reads - {""}:
                 del values[name]
         return [values[name].float() for name in self.outputs]
 
@@ -79,7 +79,7 @@ class TorchGraph:
             is_plain = {*given.get("strides", ()), given.get("group", 1)} == {1} and not any(
                 given.get("pads", ())
             )
-            is_last_reader = step.inputs[0] == last.output and last.output in self._spent[at]
+            is_last_reader = step.inputs[0] == last.output and last.output in self._last_reads[at]
             if step.kind == "Conv" and given.get("kernel_shape") == [1, 1] and is_plain:
                 self._operators[at] = pointwise_conv
             elif (last.kind, step.kind) == ("Conv", "PRelu") and is_last_reader:
@@ -93,7 +93,7 @@ def _channels_last(tensor: Tensor) -> Tensor:
 def _check(step: _Step) -> None:
     if step.kind not in _OPERATORS:
         raise UnsupportedGraphError(step.kind)
-    for name, allowed in _ONLY.items():
+    for name, allowed in _SUPPORTED_ATTRIBUTES.items():
         if step.attributes.get(name, allowed[0]) not in allowed:
             raise UnsupportedGraphError(f"{step.kind} with {name}={step.attributes[name]}")
     pads = step.attributes.get("pads", [])
@@ -101,7 +101,7 @@ def _check(step: _Step) -> None:
         raise UnsupportedGraphError(f"{step.kind} with uneven pads")
 
 
-def _free_the_batch(steps: list[_Step], values: dict[str, Tensor], fixed_batch: int) -> None:
+def _make_batch_dynamic(steps: list[_Step], values: dict[str, Tensor], fixed_batch: int) -> None:
     """Lets a graph that was exported with a fixed batch take any, by rewriting its constant shapes."""
     for step in steps:
         shape = values.get(step.inputs[1]) if step.kind == "Reshape" else None
@@ -111,7 +111,7 @@ def _free_the_batch(steps: list[_Step], values: dict[str, Tensor], fixed_batch: 
 
 
 def _fold_batch_norms(steps: list[_Step], values: dict[str, Tensor], outputs: list[str]) -> list[_Step]:
-    """Into the convolution before, where nothing else reads that."""
+    """Folds each BatchNorm into the convolution before it, if nothing else reads that one's output."""
     reads = [*outputs, *(name for step in steps for name in step.inputs)]
     folded: list[_Step] = []
     for step in steps:
@@ -194,7 +194,7 @@ def _clip(x: Tensor, lowest: Tensor | None = None, highest: Tensor | None = None
 
 
 _LAYERS = {"Conv", "Gemm", "MatMul", "PRelu"}
-_ONLY: dict[str, tuple[Any, ...]] = {
+_SUPPORTED_ATTRIBUTES: dict[str, tuple[Any, ...]] = {
     "auto_pad": (b"NOTSET", b"VALID"),
     "mode": (b"nearest",),
     "coordinate_transformation_mode": (b"asymmetric",),

@@ -1,4 +1,4 @@
-"""The collectives that a class-sharded head needs. With one rank each is free."""
+"""The collectives that a class-sharded head needs. With one rank, none of them communicates."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's place in the default process group; `Ranks()` is a process on its own."""
+    """This process's place in the default process group. `Ranks()` describes a process that runs alone."""
 
     rank: int = 0
     size: int = 1
@@ -19,20 +19,21 @@ class Ranks:
         return cls(dist.get_rank(), dist.get_world_size())
 
     def bounds(self, count: int) -> list[int]:
-        """Where each rank's share of `count` items starts, and where the last one ends."""
+        """Returns where each rank's share of `count` items starts, and where the last one ends."""
         return [count * rank // self.size for rank in range(self.size + 1)]
 
     def share(self, count: int) -> range:
+        """Returns the indices of this rank's share of `count` items."""
         return range(*self.bounds(count)[self.rank : self.rank + 2])
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Sums the tensor over all ranks in place, and returns it."""
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
 
     def gather(self, rows: Tensor) -> Tensor:
-        """Every rank's equally many rows, in rank order."""
+        """Returns every rank's rows, in rank order. All ranks must give equally many."""
         if self.size == 1:
             return rows
         gathered = rows.new_empty(self.size * len(rows), *rows.shape[1:])
@@ -40,14 +41,15 @@ class Ranks:
         return gathered
 
     def gather_shares(self, rows: Tensor, total: int) -> Tensor:
-        """All `total` rows, given this rank's `share` of them."""
+        """Returns all `total` rows, given this rank's `share` of them."""
         if total % self.size == 0:
             return self.gather(rows)
-        whole, own = rows.new_zeros(total, *rows.shape[1:]), self.share(total)
-        whole[own.start : own.stop] = rows
+        whole, share = rows.new_zeros(total, *rows.shape[1:]), self.share(total)
+        whole[share.start : share.stop] = rows
         return self.sum(whole)
 
     def gather_uneven(self, rows: Tensor) -> Tensor:
+        """Returns every rank's rows, in rank order. Ranks may give different numbers of them."""
         counts = self.gather(torch.tensor([len(rows)], device=rows.device)).tolist()
         padded = rows.new_zeros(max(1, *counts), *rows.shape[1:])
         padded[: len(rows)] = rows
@@ -55,21 +57,21 @@ class Ranks:
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
     def gather_lists[T](self, items: list[T]) -> list[T]:
-        """Every rank's items, in rank order."""
+        """Returns every rank's items, in rank order."""
         if self.size == 1:
             return items
         gathered: list[list[T]] = [[] for _ in range(self.size)]
         dist.all_gather_object(gathered, items)
-        return [item for some in gathered for item in some]
+        return [item for rank_items in gathered for item in rank_items]
 
     def sum_and_split(self, rows: Tensor) -> Tensor:
-        """This rank's rows of the sum over ranks: the adjoint of `gather_shares`."""
+        """Returns this rank's share of the rows' sum over ranks. It is the adjoint of `gather_shares`."""
         if self.size == 1 or len(rows) % self.size:
             share = self.share(len(rows))
             return self.sum(rows)[share.start : share.stop]
-        own = rows.new_empty(len(rows) // self.size, *rows.shape[1:])
-        dist.reduce_scatter(own, list(rows.contiguous().chunk(self.size)))
-        return own
+        summed = rows.new_empty(len(rows) // self.size, *rows.shape[1:])
+        dist.reduce_scatter(summed, list(rows.contiguous().chunk(self.size)))
+        return summed
 
     def send_to(self, owners: Tensor, *columns: Tensor) -> list[Tensor]:
         """Sends row i of each column to rank `owners[i]`, and returns the rows sent here."""

@@ -36,6 +36,7 @@ class _Projection(nn.Conv2d):
 
 
 def shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
+    """Returns a residual block's skip connection, which is a projection if the shape changes."""
     if stride == 1 and inputs == outputs:
         return nn.Identity()
     return nn.Sequential(_Projection(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
@@ -47,10 +48,10 @@ def _stage(inputs: int, outputs: int, blocks: int, stride: int) -> nn.Sequential
 
 
 class ResNet(nn.Module):
-    """RGB from 0 to 255 in, the last pooling layer out: `8 * width` values.
+    """Maps RGB images valued from 0 to 255 to the last pooling layer's `8 * width` values.
 
-    With `standardize` each value is then brought to zero mean and unit variance. Pooled values are
-    never negative, so without that all faces point much the same way.
+    With `standardize` each value is then brought to zero mean and unit variance. Pooled values are never
+    negative, so without that all faces point much the same way.
     """
 
     pixel_mean: Tensor

@@ -1,8 +1,8 @@
-"""`softmax_step` for a CPU.
+"""Implements `softmax_plain.softmax_step` for a CPU.
 
-There a matrix product costs far more than memory traffic, so nothing is recomputed: the batch
-goes through in slices, whose exponentials are kept in cache-sized chunks of classes and whose
-weight gradient is added straight to the velocity.
+There a matrix product costs far more than memory traffic, so nothing is recomputed: the batch goes through in
+slices, whose exponentials are kept in cache-sized chunks of classes and whose weight gradient is added
+straight to the velocity.
 """
 
 import torch
@@ -39,18 +39,18 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
         rescales = (peaks - shift).exp()
 
         for number, chunk in enumerate(chunks):
-            slopes = tiles[chunk].mul_(rescales[number])
+            logit_grads = tiles[chunk].mul_(rescales[number])
             if number in targets:
-                slopes[targets[number]] = target_gradient[targets[number][1]]
+                logit_grads[targets[number]] = target_gradient[targets[number][1]]
             inverse_norms = None if problem.inverse_norms is None else problem.inverse_norms[chunk, None]
             if inverse_norms is not None:
-                slopes *= inverse_norms
+                logit_grads *= inverse_norms
             weights, velocity = rows.weights[chunk], rows.velocity[chunk].to(rows.weights.dtype)
             if gradient is not None:
-                gradient[samples].addmm_(slopes.T, weights)
+                gradient[samples].addmm_(logit_grads.T, weights)
             if start == 0:
                 velocity.mul_(sgd.momentum).addcmul_(weights, sgd.decay[chunk, None])
-            _add_weight_gradient(velocity, slopes, features, weights, inverse_norms)
+            _add_weight_gradient(velocity, logit_grads, features, weights, inverse_norms)
             rows.velocity[chunk] = velocity
             if start + slice_size >= batch:
                 weights.sub_(velocity, alpha=sgd.rate)
@@ -58,7 +58,7 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
 
 
 def _targets_by_chunk(targets: Tensor, classes: int) -> dict[int, tuple[Tensor, Tensor]]:
-    """For each chunk that holds targets, their (row in the chunk, sample) positions."""
+    """Returns the targets' (row in the chunk, sample) positions, for each chunk that holds any."""
     places: dict[int, list[tuple[int, int]]] = {}
     for sample, target in enumerate(targets.tolist()):
         if 0 <= target < classes:
@@ -80,12 +80,12 @@ def _exponentiate(logits: Tensor, targets: tuple[Tensor, Tensor] | None) -> tupl
 
 
 def _add_weight_gradient(
-    velocity: Tensor, slopes: Tensor, features: Tensor, weights: Tensor, inverse_norms: Tensor | None
+    velocity: Tensor, logit_grads: Tensor, features: Tensor, weights: Tensor, inverse_norms: Tensor | None
 ) -> None:
     if inverse_norms is None:
-        velocity.addmm_(slopes, features)
+        velocity.addmm_(logit_grads, features)
         return
     # The length of a normalised row does not matter, so its gradient has no part along the row.
-    gradient = slopes @ features
+    gradient = logit_grads @ features
     along = torch.linalg.vecdot(gradient, weights)[:, None] * inverse_norms**2
     velocity.add_(gradient).addcmul_(weights, along, value=-1)

@@ -1,4 +1,4 @@
-"""One SGD step of a shard of a softmax head: the contract that the fast kernels share, done plainly."""
+"""The plain version of one SGD step on a shard of a softmax head. The fast kernels must match it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,9 +21,9 @@ class Sgd(NamedTuple):
     decay: Tensor  # [classes]: each row's gradient gains decay * row
 
 
-# Takes some samples, and the log-sum-exp of their logits over this shard's classes other than
-# their own. Returns `shift`, such that exp(logit - shift) is the loss's gradient at those logits,
-# and the gradient at their own class's logit. It talks to the other ranks, so every rank must
+# A `Resolve` takes a slice of the samples, and the log-sum-exp of their logits over this shard's negative
+# (non-target) classes. It returns `shift`, such that exp(logit - shift) is the loss's gradient at those
+# logits, and the gradient at the target logits. It talks to the other ranks, so every rank must
 # call it on the same samples in the same order.
 Resolve = Callable[[slice, Tensor], tuple[Tensor, Tensor]]
 
@@ -44,9 +44,9 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
     unit = problem.inverse_norms is not None
     logits = features @ (torch.nn.functional.normalize(weights) if unit else weights).T
     is_target = problem.targets[:, None] == torch.arange(len(weights), device=weights.device)
-    rivals = logits.detach().to(rows.weights.dtype).masked_fill(is_target, -torch.inf)
-    shift, target_gradient = problem.resolve(slice(None), rivals.logsumexp(1))
-    logits.backward(torch.where(is_target, target_gradient[:, None], (rivals - shift[:, None]).exp()))
+    negatives = logits.detach().to(rows.weights.dtype).masked_fill(is_target, -torch.inf)
+    shift, target_gradient = problem.resolve(slice(None), negatives.logsumexp(1))
+    logits.backward(torch.where(is_target, target_gradient[:, None], (negatives - shift[:, None]).exp()))
     assert weights.grad is not None
     rows.velocity.copy_(sgd.momentum * rows.velocity + weights.grad + sgd.decay[:, None] * rows.weights)
     rows.weights.sub_(sgd.rate * rows.velocity)

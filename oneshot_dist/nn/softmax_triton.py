@@ -1,8 +1,8 @@
-"""`softmax_step` for a GPU. The number of dimensions must be a multiple of 8.
+"""Implements `softmax_plain.softmax_step` for a GPU. The number of dimensions must be a multiple of 8.
 
-One pass reduces the logits, tile by tile, to a log-sum-exp. A second recomputes them a chunk of
-classes at a time and writes the loss's slope at each; those give the feature gradient, and a last
-product applies SGD in its epilogue, so the weight gradient never reaches memory.
+One pass reduces the logits, tile by tile, to a log-sum-exp. A second recomputes them a chunk of classes at a
+time and writes the loss's gradient at each; those give the feature gradient, and a last product applies SGD
+in its epilogue, so the weight gradient never reaches memory.
 
 Tiles move through tensor descriptors, which read zeros and drop writes past a matrix's edge.
 """
@@ -32,26 +32,28 @@ _NO_LOGIT = tl.constexpr(-1e30)
 def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor | None:
     features, inverse_norms = problem.features.contiguous(), problem.inverse_norms
     (batch, dims), classes = features.shape, len(rows.weights)
-    shift, target_gradient = problem.resolve(slice(None), _rival_logsumexp(problem, features, rows.operands))
+    shift, target_gradient = problem.resolve(
+        slice(None), _negative_logsumexp(problem, features, rows.operands)
+    )
     gradient = rows.weights.new_zeros(batch, dims) if problem.wants_feature_gradient else None
     if not classes:
         return gradient
 
     class_tiles = min(max(_CHUNK_LOGITS // batch // _TILE, 1), triton.cdiv(classes, _TILE), 1 << 15)
     chunk, sample_tiles = class_tiles * _TILE, triton.cdiv(batch, _TILE)
-    slopes = features.new_empty(2, batch, chunk)
+    logit_grads = features.new_empty(2, batch, chunk)
     radial = [None, None] if inverse_norms is None else list(rows.weights.new_empty(2, sample_tiles, chunk))
     writing, reading = (
-        [_tiles(each, *shape) for each in slopes] for shape in ((_TILE, _TILE), (_STEP, _TILE))
+        [_tiles(matrix, *shape) for matrix in logit_grads] for shape in ((_TILE, _TILE), (_STEP, _TILE))
     )
     inputs = (
         _tiles(features, _TILE, _STEP),
         _tiles(rows.operands, _TILE, _STEP),
         _tiles(features, _STEP, _TILE),
     )
-    state = [_tiles(each, _TILE, _TILE // 2) for each in rows]
-    # Slopes are bound by arithmetic and updates by memory, so each launch mixes one chunk's
-    # slopes with the update of the chunk before.
+    state = [_tiles(matrix, _TILE, _TILE // 2) for matrix in rows]
+    # Logit gradients are bound by arithmetic and updates by memory, so each launch mixes one chunk's
+    # logit gradients with the update of the chunk before.
     for number, first in enumerate(range(0, classes + chunk, chunk)):
         now, before = number % 2, 1 - number % 2
         _second_pass_kernel[sample_tiles + triton.cdiv(dims, _TILE), class_tiles](
@@ -61,7 +63,7 @@ def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor |
         )  # fmt: skip
         if gradient is not None and first < classes:
             operands = rows.operands[first : first + chunk]
-            gradient += slopes[now, :, : len(operands)] @ operands
+            gradient += logit_grads[now, :, : len(operands)] @ operands
     return gradient
 
 
@@ -69,7 +71,7 @@ def _tiles(matrix: Tensor, *shape: int) -> TensorDescriptor:
     return TensorDescriptor.from_tensor(matrix, list(shape))
 
 
-def _rival_logsumexp(problem: SoftmaxProblem, features: Tensor, operands: Tensor) -> Tensor:
+def _negative_logsumexp(problem: SoftmaxProblem, features: Tensor, operands: Tensor) -> Tensor:
     (batch, dims), classes = features.shape, len(operands)
     total = torch.full((batch,), -torch.inf, device=features.device)
     for first in range(0, classes, _REDUCE_CLASSES):
@@ -101,12 +103,12 @@ def _reduce_kernel(
 ) -> None:  # fmt: skip
     sample, row = tl.program_id(0) * TILE, first + tl.program_id(1) * TILE
     samples, rows = sample + tl.arange(0, TILE), row + tl.arange(0, TILE)
-    own = tl.load(targets + samples, samples < batch, -1).to(tl.int32)
+    target = tl.load(targets + samples, samples < batch, -1).to(tl.int32)
     logits = _products(features, operands, sample, row, DIMS, TILE, STEP)
     if inverse_norms is not None:
         logits *= tl.load(inverse_norms + rows, rows < classes, 0.0)[None, :]
-    logits = tl.where((rows < classes)[None, :] & (rows[None, :] != own[:, None]), logits, _NO_LOGIT)
-    peak = tl.maximum(tl.max(logits, 1), _NO_LOGIT / 2)  # so that a tile with no rival sums to zero
+    logits = tl.where((rows < classes)[None, :] & (rows[None, :] != target[:, None]), logits, _NO_LOGIT)
+    peak = tl.maximum(tl.max(logits, 1), _NO_LOGIT / 2)  # so that a tile with no negative class sums to zero
     total = tl.sum(tl.exp2(logits * _LOG2_E - (peak * _LOG2_E)[:, None]), 1)
     tl.store(by_tile + tl.program_id(1) * batch + samples, peak + tl.log(total), samples < batch)
 
@@ -114,7 +116,7 @@ def _reduce_kernel(
 @triton.jit(do_not_specialize=["classes", "first"])
 def _second_pass_kernel(
     features: Tiles, operands: Tiles, features_by_column: Tiles, weights: Tiles, velocity: Tiles,
-    new_operands: Tiles, new_slopes: Tiles, old_slopes: Tiles, new_radial: Value, old_radial: Value,
+    new_operands: Tiles, new_logit_grads: Tiles, old_logit_grads: Tiles, new_radial: Value, old_radial: Value,
     inverse_norms: Value, targets: Value, shifts: Value, target_gradients: Value, decays: Value,
     rate: Value, momentum: Value, batch: Value, classes: Value, first: Value, chunk: Value,
     DIMS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr,
@@ -124,20 +126,22 @@ def _second_pass_kernel(
     if role < sample_tiles:
         if first + place < classes:
             samples, rows = role * TILE + tl.arange(0, TILE), first + places
-            own = tl.load(targets + samples, samples < batch, -1).to(tl.int32)
+            target = tl.load(targets + samples, samples < batch, -1).to(tl.int32)
             shift = tl.load(shifts + samples, samples < batch, -_NO_LOGIT) * _LOG2_E
-            own_slope = tl.load(target_gradients + samples, samples < batch, 0.0)
+            target_grad = tl.load(target_gradients + samples, samples < batch, 0.0)
             logits = _products(features, operands, role * TILE, first + place, DIMS, TILE, STEP)
             if inverse_norms is not None:
                 inverse = tl.load(inverse_norms + rows, rows < classes, 0.0)
                 logits *= inverse[None, :]
-            slopes = tl.exp2(logits * _LOG2_E - shift[:, None])
-            slopes = tl.where(rows[None, :] == own[:, None], own_slope[:, None], slopes)
+            logit_grads = tl.exp2(logits * _LOG2_E - shift[:, None])
+            logit_grads = tl.where(rows[None, :] == target[:, None], target_grad[:, None], logit_grads)
             if inverse_norms is not None:
                 # Normalising a row removes its gradient's part along the row, which acts as a decay.
-                tl.store(new_radial + role * chunk + places, tl.sum(slopes * logits, 0) * inverse * inverse)
-                slopes *= inverse[None, :]
-            new_slopes.store([role * TILE, place], slopes.to(new_slopes.dtype))
+                tl.store(
+                    new_radial + role * chunk + places, tl.sum(logit_grads * logits, 0) * inverse * inverse
+                )
+                logit_grads *= inverse[None, :]
+            new_logit_grads.store([role * TILE, place], logit_grads.to(new_logit_grads.dtype))
     elif first > 0 and first - chunk + place < classes:
         row, column = first - chunk + place, (role - sample_tiles) * TILE
         decay = tl.load(decays + first - chunk + places, first - chunk + places < classes, 0.0)
@@ -146,7 +150,9 @@ def _second_pass_kernel(
                 decay -= tl.load(old_radial + tile * chunk + places)
         gradient = tl.zeros((TILE, TILE), tl.float32)
         for at in range(0, batch, STEP):
-            gradient = tl.dot(old_slopes.load([at, place]).T, features_by_column.load([at, column]), gradient)
+            gradient = tl.dot(
+                old_logit_grads.load([at, place]).T, features_by_column.load([at, column]), gradient
+            )
         # Half a tile at a time, or the registers spill.
         left, right = tl.split(gradient.reshape(TILE, 2, TILE // 2).permute(0, 2, 1))
         _sgd(left, weights, velocity, new_operands, row, column, decay, rate, momentum)

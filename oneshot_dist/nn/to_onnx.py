@@ -1,4 +1,4 @@
-"""A backbone as ONNX that takes RGB from -1 to 1."""
+"""Exports a backbone as an ONNX graph that takes RGB from -1 to 1."""
 
 import io
 import warnings

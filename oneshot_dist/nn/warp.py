@@ -1,4 +1,4 @@
-"""Samples photos of any sizes into one batch, on their device. It serves to shrink them and to cut faces."""
+"""Resamples photos of any sizes into one batch on their device, to shrink them or to crop faces."""
 
 from typing import NamedTuple
 
@@ -26,14 +26,14 @@ def warp(warps: list[Warp], height: int, width: int) -> Tensor:
 
 
 def warp_plain(warps: list[Warp], height: int, width: int) -> Tensor:
-    made = []
+    output = []
     for photo, inverse, multiple in warps:
         rows, columns = height * multiple, width * multiple
         matrix = np.linalg.inv(_from_unit_square(*photo.shape[1:])) @ np.vstack([inverse, (0, 0, 1)])
         matrix = torch.tensor((matrix @ _from_unit_square(rows, columns))[None, :2], dtype=torch.float32)
         grid = affine_grid(matrix, [1, 3, rows, columns], align_corners=False)
-        made.append(avg_pool2d(grid_sample(photo[None].float(), grid, align_corners=False), multiple))
-    return torch.cat(made).add_(0.5).byte().permute(0, 2, 3, 1).contiguous()
+        output.append(avg_pool2d(grid_sample(photo[None].float(), grid, align_corners=False), multiple))
+    return torch.cat(output).add_(0.5).byte().permute(0, 2, 3, 1).contiguous()
 
 
 def _from_unit_square(height: int, width: int) -> np.ndarray:
@@ -45,18 +45,18 @@ def warp_fused(warps: list[Warp], height: int, width: int) -> Tensor:
     """Reads each photo where it lies, through a table of addresses, so that none is copied."""
     device = warps[0].photo.device
     sources = [(photo.data_ptr(), *photo.shape[1:], *photo.stride(), times) for photo, _, times in warps]
-    tables = torch.tensor(sources), torch.tensor(np.array([each.inverse for each in warps], np.float32))
-    made = torch.empty(len(warps), height, width, 3, dtype=torch.uint8, device=device)
+    tables = torch.tensor(sources), torch.tensor(np.array([request.inverse for request in warps], np.float32))
+    output = torch.empty(len(warps), height, width, 3, dtype=torch.uint8, device=device)
     tiles = triton.cdiv(height * width, _TILE_PIXELS)
     _warp_kernel[(len(warps) * tiles,)](
-        *(table.to(device, non_blocking=True) for table in tables), made, height, width, _TILE_PIXELS
+        *(table.to(device, non_blocking=True) for table in tables), output, height, width, _TILE_PIXELS
     )
-    return made
+    return output
 
 
 @triton.jit(do_not_specialize=["height", "width"])
 def _warp_kernel(
-    sources: tl.tensor, inverses: tl.tensor, made: tl.tensor, height: tl.tensor, width: tl.tensor,
+    sources: tl.tensor, inverses: tl.tensor, output: tl.tensor, height: tl.tensor, width: tl.tensor,
     PIXELS: tl.constexpr,
 ) -> None:  # fmt: skip
     tiles = tl.cdiv(height * width, PIXELS)
@@ -88,7 +88,7 @@ def _warp_kernel(
             blue += weight * tl.load(place + 2 * colour_step, is_read, 0)
         sample += 1
 
-    place, is_made = made + (image.to(tl.int64) * height * width + pixels) * 3, pixels < height * width
-    tl.store(place, (red / (multiple * multiple) + 0.5).to(tl.uint8), is_made)
-    tl.store(place + 1, (green / (multiple * multiple) + 0.5).to(tl.uint8), is_made)
-    tl.store(place + 2, (blue / (multiple * multiple) + 0.5).to(tl.uint8), is_made)
+    place, is_stored = output + (image.to(tl.int64) * height * width + pixels) * 3, pixels < height * width
+    tl.store(place, (red / (multiple * multiple) + 0.5).to(tl.uint8), is_stored)
+    tl.store(place + 1, (green / (multiple * multiple) + 0.5).to(tl.uint8), is_stored)
+    tl.store(place + 2, (blue / (multiple * multiple) + 0.5).to(tl.uint8), is_stored)

@@ -71,13 +71,13 @@ class SeparableUnit:
     def fused(self, maps: Tensor) -> Tensor:
         count, height, width, inputs = maps.shape
         outputs, window = self._matrices.shape[2], 2 if self._pool else 1
-        made = maps.new_empty(count, height // window, width // window, outputs)
-        pixels = made[..., 0].numel()
+        output = maps.new_empty(count, height // window, width // window, outputs)
+        pixels = output[..., 0].numel()
         _separable_kernel[(triton.cdiv(pixels, _TILE_PIXELS),)](
-            maps.contiguous(), self._matrices, self._tap_biases, self._depthwise[1], made,
+            maps.contiguous(), self._matrices, self._tap_biases, self._depthwise[1], output,
             pixels, height, width, inputs, outputs, window, self._relu, _TILE_PIXELS,
         )  # fmt: skip
-        return made
+        return output
 
 
 def max_pool(maps: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ _any_size = triton.jit(do_not_specialize=["count", "height", "width"])
 
 @_any_size
 def _stem_kernel(
-    images: tl.tensor, matrix: tl.tensor, bias: tl.tensor, made: tl.tensor,
+    images: tl.tensor, matrix: tl.tensor, bias: tl.tensor, output: tl.tensor,
     count: tl.tensor, height: tl.tensor, width: tl.tensor, OUTPUTS: tl.constexpr, PIXELS: tl.constexpr,
 ) -> None:  # fmt: skip
     pixels = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)[:, None]
@@ -113,12 +113,12 @@ def _stem_kernel(
     windows = tl.load(images + ((row + down) * width + column) * 3 + across, inside, 0)
     weights = tl.load(matrix + tl.arange(0, 32)[:, None] * OUTPUTS + channels)
     total = tl.dot(windows.to(weights.dtype), weights) + tl.load(bias + channels)
-    tl.store(made + pixels * OUTPUTS + channels, tl.maximum(total, 0), pixels < count)
+    tl.store(output + pixels * OUTPUTS + channels, tl.maximum(total, 0), pixels < count)
 
 
 @_any_size
 def _separable_kernel(
-    maps: tl.tensor, matrices: tl.tensor, tap_biases: tl.tensor, bias: tl.tensor, made: tl.tensor,
+    maps: tl.tensor, matrices: tl.tensor, tap_biases: tl.tensor, bias: tl.tensor, output: tl.tensor,
     count: tl.tensor, height: tl.tensor, width: tl.tensor,
     INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, WINDOW: tl.constexpr, RELU: tl.constexpr,
     PIXELS: tl.constexpr,
@@ -130,18 +130,18 @@ def _separable_kernel(
     for corner in range(WINDOW * WINDOW):
         row = pixels // (width // WINDOW) * WINDOW + corner // WINDOW
         column = pixels % (width // WINDOW) * WINDOW + corner % WINDOW
-        own_row = row % height
-        inside = _is_inside(own_row, column, taps[None, :], height, width)
+        image_row = row % height
+        inside = _is_inside(image_row, column, taps[None, :], height, width)
         total = tl.dot(inside.to(biases.dtype), biases)
         for tap in range(9):
             place = (row + tap // 3 - 1) * width + column + tap % 3 - 1
-            is_read = (pixels < count) & _is_inside(own_row, column, tap, height, width)
+            is_read = (pixels < count) & _is_inside(image_row, column, tap, height, width)
             values = tl.load(maps + place * INPUTS + inputs[None, :], is_read, 0)
             weights = tl.load(matrices + (tap * INPUTS + inputs[:, None]) * OUTPUTS + outputs)
             total = tl.dot(values, weights, total)
         largest = tl.maximum(largest, total)
     largest += tl.load(bias + outputs)
-    tl.store(made + pixels * OUTPUTS + outputs, tl.maximum(largest, 0) if RELU else largest, pixels < count)
+    tl.store(output + pixels * OUTPUTS + outputs, tl.maximum(largest, 0) if RELU else largest, pixels < count)
 
 
 @triton.jit

@@ -13,13 +13,13 @@ from torch import Tensor
 from oneshot_dist.ntuple.lookup import Lookup
 from oneshot_dist.ntuple.rule import Rule
 
-_LEVELS_A_DEVIATION = 32  # so a byte spans four standard deviations each way
+_LEVELS_PER_DEVIATION = 32  # so a byte spans four standard deviations each way
 _COHORT = 128
 
 
 def quantize(features: Tensor) -> Tensor:
-    """Unit vectors to bytes. The scale depends on no data, so people can be added later."""
-    scale = _LEVELS_A_DEVIATION * features.shape[-1] ** 0.5
+    """Converts unit vectors to bytes. The scale depends on no data, so people can be added later."""
+    scale = _LEVELS_PER_DEVIATION * features.shape[-1] ** 0.5
     return (features.float() * scale + 128).round().clamp(0, 255).to(torch.uint8)
 
 
@@ -28,33 +28,37 @@ def dequantize(vectors: Tensor) -> Tensor:
 
 
 def draw_positions(dims: int, tuples: int, size: int, seed: int) -> Tensor:
-    """[tuples, size] random positions, using each about equally often."""
+    """Returns [tuples, size] random positions in a vector, using each position about equally often."""
     generator = torch.Generator().manual_seed(seed)
     rounds = [torch.randperm(dims, generator=generator) for _ in range(-(-tuples * size // dims))]
     return torch.cat(rounds)[: tuples * size].view(tuples, size)
 
 
 class TupleTable:
-    """Some classes' stored vectors, [classes, vectors, dims] bytes, laid out for their device's kernel."""
+    """Holds stored vectors, given as [classes, vectors, dims] bytes, in the layout of the device's kernel."""
 
     def __init__(self, vectors: Tensor, positions: Tensor, rule: Rule) -> None:
         self._positions = positions.to(vectors.device)
         self._kernel, self._euclidean = _kernel_for(vectors.device), rule.metric == "euclidean"
-        self._classes, is_measured = len(vectors), rule.kind == "continuous"
-        self._lookup = None if is_measured else Lookup(vectors[..., self._positions], rule, self._measure)
-        self._packed = self._kernel.pack(vectors, self._positions) if is_measured else None
+        self._classes, is_continuous = len(vectors), rule.kind == "continuous"
+        self._lookup = None if is_continuous else Lookup(vectors[..., self._positions], rule, self._measure)
+        self._packed = self._kernel.pack(vectors, self._positions) if is_continuous else None
         # A GPU scans every class faster than it could choose among them.
         self._best_first = rule.best_first and not self._lookup and not vectors.is_cuda
 
     def distances(self, queries: Tensor) -> Tensor:
-        """[queries, classes] by the published rule, from [queries, dims] bytes."""
+        """Returns [queries, classes] distances by the published rule, from [queries, dims] bytes."""
         tuples = queries[:, self._positions]
         if self._lookup:
             return self._lookup.distances(tuples)
         return self._kernel.tuple_distances(tuples, self._packed, self._classes, self._euclidean)
 
     def baselines(self, cohort: Tensor, cohort_classes: Tensor) -> Tensor:
-        """`cohort_classes` is each cohort vector's row here, if it has one, so that it can be left out."""
+        """Returns each class's mean distance from a cohort of other people's vectors.
+
+        `cohort_classes` gives each cohort vector's row in this table, if it has one, so that a class is not
+        measured against itself.
+        """
         # A small gallery's cohort is filled up with random directions.
         filler = torch.randn(
             _COHORT - len(cohort), cohort.shape[1], generator=torch.Generator().manual_seed(0)
@@ -65,7 +69,7 @@ class TupleTable:
         return ((self.distances(torch.cat([cohort, filler])) * others).sum(0) / others.sum(0)).clamp(min=1)
 
     def best(self, queries: Tensor, baselines: Tensor) -> tuple[Tensor, Tensor]:
-        """Each query's score and class. 1 is a perfect match, and 0 what a stranger gets on average."""
+        """Returns each query's best score and class. A perfect match scores 1, and an average stranger 0."""
         if self._best_first:
             tuples = queries[:, self._positions]
             distances = self._kernel.deciding_distances(tuples, self._packed, baselines, self._euclidean)

@@ -1,18 +1,21 @@
-"""`tuple_distances` for a CPU. Classes lie along the last axis, so one instruction serves many."""
+"""Implements `tuple_distances` for a CPU.
+
+Classes lie along the last axis, so one SIMD instruction serves many.
+"""
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-_LANES = 128  # classes a block; a block's vectors stay in the cache while every query visits them
-_LEGS = 16  # a best-first search looks at a block's sums this many times
+_LANES = 128  # SIMD lanes, one for each class of a block; its vectors stay in the cache for all queries
+_BOUND_CHECKS = 16  # a best-first search checks a block's sums this many times
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 def pack(vectors: Tensor, positions: Tensor) -> Tensor:
-    """[classes, vectors, dims] at [tuples, n] positions, to [blocks, tuples, vectors, n, lanes]."""
+    """Packs [classes, vectors, dims] at [tuples, n] positions as [blocks, tuples, vectors, n, lanes]."""
     (classes, kept, _), (tuples, size) = vectors.shape, positions.shape
     packed = np.empty((-(-classes // _LANES), tuples, kept, size, _LANES), np.uint8)
     _fill(vectors.contiguous().numpy(), positions.contiguous().numpy(), packed)
@@ -26,32 +29,32 @@ def tuple_distances(queries: Tensor, packed: Tensor, classes: int, euclidean: bo
 
 
 def deciding_distances(queries: Tensor, packed: Tensor, baselines: Tensor, euclidean: bool = False) -> Tensor:
-    """Enough of `tuple_distances` to find the least of distance / baseline, exactly.
+    """Computes just enough of `tuple_distances` to find the least distance / baseline exactly.
 
-    A sum only grows. So the most promising classes are finished first, and any other is left as
-    soon as its partial sum is behind the best so far.
+    A sum only grows. So the most promising classes are finished first, and any other is left as soon as its
+    partial sum is behind the best so far.
     """
     distances = np.zeros((len(queries), len(packed), _LANES), np.float32)
-    asked, leg = queries.contiguous().numpy(), -(-packed.shape[1] // _LEGS)
-    start = min(2 * leg, packed.shape[1])
-    _scan(asked, packed.numpy(), start, euclidean, distances)
-    _finish_best_first(asked, packed.numpy(), baselines.numpy(), start, leg, euclidean, distances)
+    query_bytes, stride = queries.contiguous().numpy(), -(-packed.shape[1] // _BOUND_CHECKS)
+    start = min(2 * stride, packed.shape[1])
+    _scan(query_bytes, packed.numpy(), start, euclidean, distances)
+    _finish_best_first(query_bytes, packed.numpy(), baselines.numpy(), start, stride, euclidean, distances)
     return torch.from_numpy(distances).flatten(1)[:, : len(baselines)]
 
 
 @_compiled
 def _fill(vectors: np.ndarray, positions: np.ndarray, packed: np.ndarray) -> None:
-    """In one pass; indexing, padding and permuting would each copy a large gallery."""
-    turned = np.empty((vectors.shape[2], _LANES), np.uint8)
+    """Packs in one pass, since indexing, padding and permuting would each copy a large gallery."""
+    transposed = np.empty((vectors.shape[2], _LANES), np.uint8)
     for block in range(len(packed)):
-        some = vectors[block * _LANES : (block + 1) * _LANES]
-        turned[:, len(some) :] = 0
+        block_vectors = vectors[block * _LANES : (block + 1) * _LANES]
+        transposed[:, len(block_vectors) :] = 0
         for vector in range(vectors.shape[1]):
-            for value in range(len(turned)):
-                for lane in range(len(some)):
-                    turned[value, lane] = some[lane, vector, value]
+            for value in range(len(transposed)):
+                for lane in range(len(block_vectors)):
+                    transposed[value, lane] = block_vectors[lane, vector, value]
             for (number, place), value in np.ndenumerate(positions):
-                source, target = turned[value], packed[block, number, vector, place]
+                source, target = transposed[value], packed[block, number, vector, place]
                 for lane in range(_LANES):
                     target[lane] = source[lane]
 
@@ -66,33 +69,33 @@ def _scan(queries: np.ndarray, packed: np.ndarray, stop: int, euclidean: bool, d
 @_compiled
 def _finish_best_first(
     queries: np.ndarray, packed: np.ndarray, baselines: np.ndarray,
-    start: int, leg: int, euclidean: bool, distances: np.ndarray,
+    start: int, stride: int, euclidean: bool, distances: np.ndarray,
 ) -> None:  # fmt: skip
     leaders, bounds = np.zeros(len(queries), np.int64), np.empty(len(queries), np.float32)
-    for each, sums in enumerate(distances):
+    for query, sums in enumerate(distances):
         so_far = [_least_ratio(sums, baselines, block) for block in range(len(packed))]
-        leader = leaders[each] = so_far.index(min(so_far))
-        _add(queries[each, start:], packed[leader, start:], euclidean, sums[leader])
-        bounds[each] = _least_ratio(sums, baselines, leader)
+        leader = leaders[query] = so_far.index(min(so_far))
+        _add(queries[query, start:], packed[leader, start:], euclidean, sums[leader])
+        bounds[query] = _least_ratio(sums, baselines, leader)
     for block in range(len(packed)):
         for query in np.flatnonzero(leaders != block):
             at, ratio = start, _least_ratio(distances[query], baselines, block)
             while at < packed.shape[1] and ratio <= bounds[query]:
                 _add(
-                    queries[query, at : at + leg],
-                    packed[block, at : at + leg],
+                    queries[query, at : at + stride],
+                    packed[block, at : at + stride],
                     euclidean,
                     distances[query, block],
                 )
-                at, ratio = at + leg, _least_ratio(distances[query], baselines, block)
+                at, ratio = at + stride, _least_ratio(distances[query], baselines, block)
             bounds[query] = min(bounds[query], ratio)
 
 
 @_compiled
 def _least_ratio(sums: np.ndarray, baselines: np.ndarray, block: int) -> np.float32:
-    least, own = np.float32(np.inf), baselines[block * _LANES : (block + 1) * _LANES]
-    for lane in range(len(own)):
-        least = min(least, sums[block, lane] / own[lane])
+    least, block_baselines = np.float32(np.inf), baselines[block * _LANES : (block + 1) * _LANES]
+    for lane in range(len(block_baselines)):
+        least = min(least, sums[block, lane] / block_baselines[lane])
     return least
 
 
@@ -109,12 +112,12 @@ def _add(query: np.ndarray, block: np.ndarray, euclidean: bool, total: np.ndarra
         _add_fours(query, block, total)
         return
     least, current = np.empty(_LANES, np.uint32), np.empty(_LANES, np.uint32)
-    for each in range(len(block)):
+    for tuple_index in range(len(block)):
         least[:] = 0xFFFFFFFF
         for vector in range(block.shape[1]):
             current[:] = 0
             for position in range(block.shape[2]):
-                row, value = block[each, vector, position], query[each, position]
+                row, value = block[tuple_index, vector, position], query[tuple_index, position]
                 for lane in range(_LANES):
                     gap = _gap(row[lane], value)
                     current[lane] = np.uint32(current[lane] + (np.uint16(gap * gap) if euclidean else gap))
@@ -126,13 +129,18 @@ def _add(query: np.ndarray, block: np.ndarray, euclidean: bool, total: np.ndarra
 
 @_compiled
 def _add_fours(query: np.ndarray, block: np.ndarray, total: np.ndarray) -> None:
-    """The default, as one fused loop in 16 bits."""
+    """Does what `_add` does for the default rule, Manhattan over 4 values, as one fused loop in 16 bits."""
     least = np.empty(_LANES, np.uint16)
-    for each in range(len(block)):
-        a, b, c, d = query[each, 0], query[each, 1], query[each, 2], query[each, 3]
+    for tuple_index in range(len(block)):
+        a, b, c, d = (
+            query[tuple_index, 0],
+            query[tuple_index, 1],
+            query[tuple_index, 2],
+            query[tuple_index, 3],
+        )
         least[:] = 0xFFFF
         for vector in range(block.shape[1]):
-            rows = block[each, vector]
+            rows = block[tuple_index, vector]
             for lane in range(_LANES):
                 pair = _gap(rows[0, lane], a) + _gap(rows[1, lane], b)
                 distance = np.uint16(pair + _gap(rows[2, lane], c) + _gap(rows[3, lane], d))

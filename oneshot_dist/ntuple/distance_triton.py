@@ -1,4 +1,7 @@
-"""`tuple_distances` for a GPU. Four bytes make a word, whose Manhattan distance is one instruction."""
+"""Implements `tuple_distances` for a GPU.
+
+Four bytes make a word, whose Manhattan distance is one instruction.
+"""
 
 from typing import Any
 
@@ -12,12 +15,15 @@ _LANES = 128
 
 
 def _words(tuples: Tensor) -> Tensor:
-    """[..., n] bytes to [..., words]; the zeros that fill a word add no distance."""
+    """Packs [..., n] bytes into [..., words]. The zeros that fill a word add no distance."""
     return torch.nn.functional.pad(tuples, (0, -tuples.shape[-1] % 4)).contiguous().view(torch.int32)
 
 
 def pack(vectors: Tensor, positions: Tensor) -> Tensor:
-    """[classes, vectors, dims] at [tuples, n] positions, to [blocks, tuples, vectors, words, lanes]."""
+    """Packs [classes, vectors, dims] bytes at [tuples, n] positions.
+
+    The result is [blocks, tuples, vectors, words, lanes], with one lane for each class of a block.
+    """
     padding = (0, 0, 0, 0, 0, 0, 0, -len(vectors) % _LANES)
     words = torch.nn.functional.pad(_words(vectors[..., positions]), padding)
     return words.view(-1, _LANES, *words.shape[1:]).permute(0, 3, 2, 4, 1).contiguous()
@@ -65,15 +71,15 @@ def _kernel(
     packed += block * (TUPLES * VECTORS * WORDS * LANES) + lanes
     total = tl.zeros((QUERIES, LANES), tl.int32)
     roots = tl.zeros((QUERIES, LANES), tl.float32)
-    for each in range(TUPLES):
+    for tuple_index in range(TUPLES):
         # Each Manhattan candidate starts from the running total, which saves an addition a tuple.
         least = total
         for vector in tl.static_range(VECTORS):
             candidate = total
             for word in tl.static_range(WORDS):
-                asked = tl.load(queries + (each * WORDS + word) * count)
-                kept = tl.load(packed + ((each * VECTORS + vector) * WORDS + word) * LANES)
-                candidate = _add_distance(asked, kept, candidate, EUCLIDEAN, ASSEMBLY)
+                query = tl.load(queries + (tuple_index * WORDS + word) * count)
+                stored = tl.load(packed + ((tuple_index * VECTORS + vector) * WORDS + word) * LANES)
+                candidate = _add_distance(query, stored, candidate, EUCLIDEAN, ASSEMBLY)
             least = candidate if vector == 0 else tl.minimum(least, candidate)
         if EUCLIDEAN:
             roots += tl.sqrt(least.to(tl.float32))

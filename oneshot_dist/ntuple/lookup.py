@@ -9,10 +9,11 @@ from oneshot_dist.ntuple.rule import Rule
 
 
 class Lookup:
-    """A byte for each tuple, address and class.
+    """A table of distances that holds a byte for each tuple, address and class.
 
-    Standard: 0 where a stored vector has that address, else 1, so the least sum has the most bits set.
-    Compiled: the least distance from the middle of that address to a stored vector, scaled to a byte.
+    In the standard classifier it is 0 where a stored vector has that address and 1 elsewhere, so the least
+    sum has the most bits set. In the compiled one it is the least distance from the middle of that address to
+    a stored vector, scaled to a byte.
     """
 
     def __init__(self, stored: Tensor, rule: Rule, measure: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -28,11 +29,11 @@ class Lookup:
         digits = torch.arange(levels**size, device=stored.device)[:, None, None] // self._places % levels
         middles = ((2 * digits + 1) * 128 // levels).to(torch.uint8)
         scale = size if rule.metric == "manhattan" else size**0.5
-        for each, values in enumerate(stored.split(1, dim=2)):
-            self._table[each] = measure(middles, values).div_(scale).round_()
+        for tuple_index, values in enumerate(stored.split(1, dim=2)):
+            self._table[tuple_index] = measure(middles, values).div_(scale).round_()
 
     def distances(self, queries: Tensor) -> Tensor:
-        """[queries, classes], from [queries, tuples, n] bytes."""
+        """Returns [queries, classes] distances, from [queries, tuples, n] bytes."""
         total = self._table.new_zeros(len(queries), self._table.shape[2], dtype=torch.int32)
         for entries, addresses in zip(self._table, self._addresses(queries).T, strict=True):
             total += entries.index_select(0, addresses)

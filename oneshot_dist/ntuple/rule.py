@@ -1,4 +1,4 @@
-"""Which n-tuple classifier to build, and how large it would be. No torch, so a driver can ask."""
+"""Describes which n-tuple classifier to build, and its size. It needs no torch, so a driver can use it."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ class Rule(NamedTuple):
 
     @classmethod
     def of(cls, settings: Any) -> Rule:
-        """From any object with these attributes."""
+        """Builds a rule from any object that has attributes with the names of its fields."""
         return cls(*(getattr(settings, name) for name in cls._fields))
 
     @property
@@ -23,6 +23,7 @@ class Rule(NamedTuple):
         return self.levels or _USUAL_LEVELS[self.kind]
 
     def bytes_a_class(self, tuples: int, size: int, vectors: int) -> int:
+        """Returns how many bytes the classifier stores for each class."""
         return tuples * (size * vectors if self.kind == "continuous" else self.table_levels**size)
 
     def require_room(self, classes: int, tuples: int, size: int, gib: float) -> None:
@@ -36,8 +37,8 @@ class Rule(NamedTuple):
             return
         levels = self.table_levels
         smaller = {
-            "levels": max((each for each in range(2, levels) if fits(each, size)), default=0),
-            "tuple_size": max((each for each in range(1, size) if fits(levels, each)), default=0),
+            "levels": max((fewer for fewer in range(2, levels) if fits(fewer, size)), default=0),
+            "tuple_size": max((shorter for shorter in range(1, size) if fits(levels, shorter)), default=0),
             "tuples": room // (classes * levels**size),
         }
         remedies = [f"ntuple.{name}={value}" for name, value in smaller.items() if value]

@@ -1,4 +1,4 @@
-"""One typed description for each kind of job. The verbs and `oneshot run` build the same ones."""
+"""Defines a typed spec for each kind of job. A command and `oneshot run` build the same spec."""
 
 from typing import Literal
 
@@ -63,6 +63,8 @@ StepSpec = (
 
 
 class ChainSpec(Settings):
+    """A job that runs other jobs in order."""
+
     job: Literal["chain"] = "chain"
     steps: list[StepSpec] = Field(
         min_length=1, description="Jobs to run in turn; --set 2.key=value sets the second's"

@@ -12,7 +12,7 @@ from pydantic import (
 
 
 def _without_credentials(text: str) -> str:
-    """Specs are logged, stored with their outputs, and shown by a cluster's dashboard."""
+    """Refuses a URL with credentials, since specs are logged, stored and shown by a cluster's dashboard."""
     if re.match(r"s3://[^/]*[:@]|(\w+://)?[^/]*:[^/]*@|\w+://[^/]*@", text):
         raise ValueError("a URL must hold no password or key; give those in the environment")
     return text
@@ -26,6 +26,11 @@ MIN_FACE = 20
 
 
 class Settings(BaseModel):
+    """The base of every spec and section. It is immutable, and refuses unknown keys.
+
+    Each field's description becomes its row in docs/settings.md, through `make generate`.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 

@@ -14,6 +14,7 @@ _NO_VALUE = ("", "null", "~")
 
 
 def build_spec(values: dict[str, Any], assignments: Iterable[str] = (), source: str = "settings") -> JobSpec:
+    """Returns the validated spec of the job that `values` names. Errors start with `source`."""
     if values.get("job") == "chain":
         return _build_chain(values, assignments, source)
     flat = dict(_flatten(values))
@@ -38,7 +39,8 @@ def build_spec(values: dict[str, Any], assignments: Iterable[str] = (), source: 
         return kind.model_validate(nested)
     except ValidationError as error:
         faults = (
-            ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
+            ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
+            for fault in error.errors()
         )
         raise OneShotError(f"{source}: {'; '.join(faults)}") from None
 
@@ -48,7 +50,7 @@ def _build_chain(values: dict[str, Any], assignments: Iterable[str], source: str
     is_list = (
         isinstance(steps, list)
         and steps
-        and all(isinstance(each, dict) and each.get("job") != "chain" for each in steps)
+        and all(isinstance(step, dict) and step.get("job") != "chain" for step in steps)
     )
     if not is_list or not steps or values.keys() != {"job", "steps"}:
         raise OneShotError(f"{source}: a chain has only `steps`, which is a list of other jobs")
@@ -61,13 +63,14 @@ def _build_chain(values: dict[str, Any], assignments: Iterable[str], source: str
             )
         by_step[number].append(rest)
     built = [
-        build_spec(step, own, f"{source}, step {number}")
-        for step, (number, own) in zip(steps, by_step.items(), strict=True)
+        build_spec(step, step_assignments, f"{source}, step {number}")
+        for step, (number, step_assignments) in zip(steps, by_step.items(), strict=True)
     ]
     return ChainSpec.model_validate({"steps": built})
 
 
 def setting_names(kind: type[BaseModel]) -> Iterator[str]:
+    """Yields the name of every setting of a spec, with a dot after the section's name if it is in one."""
     for name, field in kind.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from (f"{name}.{inner}" for inner in setting_names(type(field.default)))

@@ -35,6 +35,8 @@ class Network(Settings):
 
 
 class Schedule(Settings):
+    """The optimiser's settings, which both phases of training have."""
+
     USUAL_EPOCHS: ClassVar[int]
 
     epochs: PositiveInt | None = Field(
@@ -56,15 +58,19 @@ class Schedule(Settings):
         return self
 
     def total_steps(self, samples: int) -> int:
+        """Returns how many steps to train for, when an epoch has this many samples."""
         passes = -(-(self.epochs or self.USUAL_EPOCHS) * samples // self.batch_size)
         return self.steps or (passes if self.epochs else max(passes, 300))
 
     def rate_at(self, step: int, steps: int) -> float:
+        """Returns the learning rate, which warms up over 5% of the steps and falls as a cosine."""
         warm_up = min(1, (step + 1) / (0.05 * steps))
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 class PhaseOne(Schedule):
+    """The settings of phase one, which trains the backbone on the base people."""
+
     USUAL_EPOCHS = 30
 
     batch_size: int = Field(256, ge=2)
@@ -100,6 +106,8 @@ class PhaseOne(Schedule):
 
 
 class PhaseTwo(Schedule):
+    """The settings of phase two, which trains the classifier on everyone."""
+
     USUAL_EPOCHS = 5
 
     batch_size: int = Field(256, ge=2)

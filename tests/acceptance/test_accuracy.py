@@ -110,7 +110,7 @@ def test_the_papers_shape_on_two_cpu_workers(tmp_path):
         for row in tag_and_export(tmp_path / "model", tmp_path / "test", tmp_path):
             name = people.name(int(row["path"].rpartition("/")[2][:6]))
             hits[name.split()[0]].append((row["candidate"] == name, row["ntuple_candidate"] == name))
-        top1 = {group: np.mean(each, axis=0).tolist() for group, each in hits.items()}
+        top1 = {group: np.mean(outcomes, axis=0).tolist() for group, outcomes in hits.items()}
         show(
             f"from {start}, UP {up_weight}: top-1 of MLR and n-tuple",
             top1 | {"norm_ratio": norm_ratio(trained)},

@@ -12,13 +12,13 @@ from oneshot_dist.nn.resnet import ResNet, shortcut
 
 @pytest.mark.parametrize("depth", [18, 34])
 def test_resnet_is_torchvisions_up_to_the_last_pooling_layer(depth):
-    theirs = getattr(torchvision.models, f"resnet{depth}")()
-    theirs.fc = torch.nn.Identity()
+    reference = getattr(torchvision.models, f"resnet{depth}")()
+    reference.fc = torch.nn.Identity()
     ours = ResNet(depth, standardize=False)
-    ours.load_state_dict(theirs.state_dict())
+    ours.load_state_dict(reference.state_dict())
     pixels = 255 * torch.rand(4, 3, 64, 64)
     normalize = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-    assert_close(ours(pixels), theirs(normalize(pixels / 255)), rtol=1e-3, atol=1e-3)
+    assert_close(ours(pixels), reference(normalize(pixels / 255)), rtol=1e-3, atol=1e-3)
 
 
 def test_flat_backbone_has_the_networks_outputs_gradients_and_statistics():
@@ -33,7 +33,7 @@ def test_flat_backbone_has_the_networks_outputs_gradients_and_statistics():
     assert len(list(flat.parameters())) == 1
     assert_close(*outputs)
     assert_close(
-        flat.unflatten(flat.flat.grad), {name: each.grad for name, each in network.named_parameters()}
+        flat.unflatten(flat.flat.grad), {name: weight.grad for name, weight in network.named_parameters()}
     )
     assert_close(dict(flat.network.named_buffers()), dict(network.named_buffers()))
 

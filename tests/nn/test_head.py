@@ -52,20 +52,20 @@ def by_the_paper(inputs, classes, parts=1, **losses):
         loss.backward()
         optimizer.step()
         for label in labels.unique():
-            own = features.detach()[labels == label]
-            centres[label] -= 0.5 * (centres[label] - own).sum(0) / (1 + len(own))
+            members = features.detach()[labels == label]
+            centres[label] -= 0.5 * (centres[label] - members).sum(0) / (1 + len(members))
         steps.append((terms, features.grad, weights.detach().clone()))
     return steps
 
 
-def by_the_head(ranks, inputs, classes, ccs=0.0, up=0.0, base=None, margin=None, parts=1, **rivals):
+def by_the_head(ranks, inputs, classes, ccs=0.0, up=0.0, base=None, margin=None, parts=1, **baselines):
     priors = [] if base is None else [Promotion(up, base, classes, ranks)]
-    priors += [ShrinkNorm(rivals["shrink_norm"], ranks)] if "shrink_norm" in rivals else []
-    priors += [EqualNorm(rivals["equal_norm"], classes, ranks)] if "equal_norm" in rivals else []
-    multiple, step = rivals.get("sphere", (None, 0))
+    priors += [ShrinkNorm(baselines["shrink_norm"], ranks)] if "shrink_norm" in baselines else []
+    priors += [EqualNorm(baselines["equal_norm"], classes, ranks)] if "equal_norm" in baselines else []
+    multiple, step = baselines.get("sphere", (None, 0))
     margin = Sphere(multiple) if multiple else margin and Margin(*margin)
     settings = HeadSettings(
-        MOMENTUM, DECAY, ccs, margin, priors, rivals.get("centre", 0), rivals.get("sgm", 0)
+        MOMENTUM, DECAY, ccs, margin, priors, baselines.get("centre", 0), baselines.get("sgm", 0)
     )
     head, steps = ShardedHead(inputs[0][list(ranks.share(classes))], classes, ranks, settings), []
     for features, labels in zip(*inputs[1:], strict=True):
@@ -85,8 +85,8 @@ def test_uneven_shards_give_the_papers_loss_gradients_and_weights(size):
     for case, *by_rank in zip(CASES, *on_ranks(size, every_case), strict=True):
         for expected, *shards in zip(by_the_paper(draw(case["classes"]), **case), *by_rank, strict=True):
             losses, gradients, weights = zip(*shards, strict=True)
-            for each in losses:
-                assert_close(each, expected[0], rtol=1e-9, atol=1e-11)
+            for tensor in losses:
+                assert_close(tensor, expected[0], rtol=1e-9, atol=1e-11)
             assert_close((torch.cat(gradients), torch.cat(weights)), expected[1:], rtol=1e-9, atol=1e-11)
 
 
@@ -125,7 +125,9 @@ def sampled_steps(ranks, margin):
     for features, labels in zip(all_features, all_labels, strict=True):
         update = Update(head, labels.view(2, -1), RATE)
         gradient = ranks.sum(torch.cat([update.add(part, wants_gradient=True) for part in features.chunk(2)]))
-        whole = (ranks.gather_uneven(each) for each in (update.sampled + head.share.start, head.rows.weights))
+        whole = (
+            ranks.gather_uneven(tensor) for tensor in (update.sampled + head.share.start, head.rows.weights)
+        )
         steps.append((*whole, gradient, update.losses))
     return steps
 
@@ -146,4 +148,4 @@ def test_a_sampled_step_is_the_plain_one_on_the_sampled_rows_and_leaves_the_rest
         weights[sampled] -= RATE * velocity[sampled]
         assert_close(found, [weights, features.grad, terms], rtol=1e-9, atol=1e-11)
         seen.update(sampled.tolist())
-    assert len(seen) > 110  # the rivals are drawn afresh
+    assert len(seen) > 110  # the negative classes are drawn afresh

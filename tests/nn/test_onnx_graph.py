@@ -18,9 +18,9 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def assert_runs_as_onnx_runtime_does(data, size):
     model, pixels = parse_onnx(data, ""), 255 * torch.rand(1, 3, size, size, generator=torch.manual_seed(0))
     expected = open_session(model, "", 1).run(None, {model.graph.input[0].name: pixels.numpy()})
-    for found, each in zip(TorchGraph(model, DEVICE)(pixels.to(DEVICE)), expected, strict=True):
+    for found, wanted in zip(TorchGraph(model, DEVICE)(pixels.to(DEVICE)), expected, strict=True):
         np.testing.assert_allclose(
-            found.cpu(), each, atol=(1e-2 if DEVICE == "cuda" else 1e-4) * np.abs(each).max() + 1e-6
+            found.cpu(), wanted, atol=(1e-2 if DEVICE == "cuda" else 1e-4) * np.abs(wanted).max() + 1e-6
         )
 
 

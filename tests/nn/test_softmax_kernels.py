@@ -44,13 +44,13 @@ def two_steps(kernel, shape, margin, device="cpu", dtype=torch.float32, **more):
         head.rows.velocity,
         head.rows.weights - start,
     )
-    return [each.cpu().double() for each in results]
+    return [result.cpu().double() for result in results]
 
 
 def assert_as_accurate_as_plain(kernel, shape, margin, device):
     """It may err only about as much as ordinary PyTorch does at the same precision."""
     exact = two_steps(softmax_plain.softmax_step, shape, margin, dtype=torch.float64)
-    plain, ours = (two_steps(each, shape, margin, device) for each in (softmax_plain.softmax_step, kernel))
+    plain, ours = (two_steps(step, shape, margin, device) for step in (softmax_plain.softmax_step, kernel))
     slack = 4e-3 if device == "cuda" else 1e-5
     for truth, ordinary, found in zip(exact, plain, ours, strict=True):
         assert (found - truth).norm() <= 2 * (ordinary - truth).norm() + slack * truth.norm() + 1e-7

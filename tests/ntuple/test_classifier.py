@@ -62,7 +62,8 @@ def test_the_standard_classifier_counts_the_bits_that_training_set(size, levels,
 
     def bits(image):
         return {
-            (each, *(image[places].int() * levels // 256).tolist()) for each, places in enumerate(positions)
+            (number, *(image[places].int() * levels // 256).tolist())
+            for number, places in enumerate(positions)
         }
 
     tables = [set().union(*map(bits, images)) for images in stored]

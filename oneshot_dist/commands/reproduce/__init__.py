@@ -1,1 +1,1 @@
-"""The two papers' experiments, on the data at hand."""
+"""Reruns the experiments of the one-shot paper and the n-tuple paper on the user's data."""

@@ -50,18 +50,21 @@ class _Experiment:
                 runs[name].append(_measure(method, spec, train, test, folder))
         return {
             "seeds": self.spec.seeds,
-            "methods": {name: _row(methods[name], each) for name, each in runs.items()},
+            "methods": {name: _row(methods[name], figures) for name, figures in runs.items()},
         }
 
     def _choose(self, names: list[str]) -> dict[str, Method]:
         possible = {
-            name: each for name, each in METHODS.items() if not (self.spec.embedder and _needs_backbone(name))
+            name: method
+            for name, method in METHODS.items()
+            if not (self.spec.embedder and _needs_backbone(name))
         }
         if unknown := [name for name in names if name not in possible]:
             raise OneShotError(f"--method {unknown[0]}: expected one of {', '.join(possible)}")
         return {name: possible[name] for name in names or possible}
 
     def _shards(self, source: str, folder: str) -> Shards:
+        """Opens `source` if it is shards already, and otherwise ingests it into `folder`."""
         if (Location.of(source) / MANIFEST).is_file():
             return Shards.open(Location.of(source))
         settings = self.spec.model_dump(include={"detector", "face", "size"})
@@ -94,11 +97,14 @@ def _needs_backbone(name: str) -> bool:
 def _measure(
     method: Method, spec: TrainSpec, train: Shards, test: Shards, folder: Location
 ) -> dict[str, Any]:
-    """In percent; empty if the training diverged. Kept, so that running again resumes."""
+    """Trains and evaluates a method, and returns its figures in percent, or none if it diverged.
+
+    The figures are saved, so that running again resumes.
+    """
     inputs = spec.model_dump(), method.classifier, train.manifest.fingerprint, test.manifest.fingerprint
-    kept = folder / f"measured/{fingerprint(*inputs)}.json"
-    if kept.is_file():
-        return json.loads(kept.read())
+    cache_file = folder / f"measured/{fingerprint(*inputs)}.json"
+    if cache_file.is_file():
+        return json.loads(cache_file.read())
     try:
         trained = train_job.run(spec)
     except DivergedError as error:
@@ -115,20 +121,23 @@ def _measure(
         "norm_ratio": norms["low_shot"] / norms["base"] if all(norms.values()) else None,
     }
     figures = {name: 100 * share for name, share in shares.items() if share is not None}
-    kept.write(json.dumps(figures).encode())
+    cache_file.write(json.dumps(figures).encode())
     return figures
 
 
 def _row(method: Method, runs: list[dict[str, float]]) -> dict[str, Any]:
+    """Returns a method's row of the summary: its mean and deviation over seeds, and the paper's figures."""
     finished = [run for run in runs if run]
     columns = {name: [run[name] for run in finished if name in run] for run in finished for name in run}
     coverage = method.coverage or (None, None)
     return {
         "title": method.title,
         "diverged": len(runs) - len(finished),
-        "mean": {name: round(float(np.mean(each)), 2) for name, each in columns.items()},
+        "mean": {name: round(float(np.mean(values)), 2) for name, values in columns.items()},
         "deviation": {
-            name: round(float(np.std(each, ddof=1)), 2) for name, each in columns.items() if len(each) > 1
+            name: round(float(np.std(values, ddof=1)), 2)
+            for name, values in columns.items()
+            if len(values) > 1
         },
         "published": {
             "verification": method.verification,

@@ -1,4 +1,7 @@
-"""The one-shot paper's methods, as settings of the one trainer, with the figures that it published."""
+"""Defines the one-shot paper's methods as settings of `train`, with the figures that it published.
+
+`make generate` writes the specs in jobs/paper from this table.
+"""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +21,7 @@ _CCS = {"phase_one.ccs_weight": 0.1}
 _UPDATE = {"phase_two.update_features": True}
 _UP = _UPDATE | {"phase_two.up_weight": 1}
 # Equations 12 and 13 stand beside a loss summed over the batch of 256, where ours is a mean.
-_A_SAMPLE = 0.004
+_NORM_WEIGHT = 0.004
 
 
 class Method(NamedTuple):
@@ -45,10 +48,10 @@ METHODS = {
     "update-feature": _paper("Update Feature", _UPDATE, coverage=(26.09, 0.97)),
     "direct-train": _paper("Direct Train", _UPDATE | {"phase_one.skip": True}, coverage=(15.25, 0.84)),
     "shrink-norm": _paper(
-        "Shrink Norm", _UPDATE | {"phase_two.shrink_weight": _A_SAMPLE}, coverage=(32.58, 2.11)
+        "Shrink Norm", _UPDATE | {"phase_two.shrink_weight": _NORM_WEIGHT}, coverage=(32.58, 2.11)
     ),
     "equal-norm": _paper(
-        "Equal Norm", _UPDATE | {"phase_two.equal_weight": _A_SAMPLE}, coverage=(32.56, 5.18)
+        "Equal Norm", _UPDATE | {"phase_two.equal_weight": _NORM_WEIGHT}, coverage=(32.56, 5.18)
     ),
     "up": _paper("UP", _UP, coverage=(77.48, 47.53)),
     "ccs-up": _paper("CCS + UP", _CCS | _UP, coverage=(94.89, 83.60)),

@@ -23,7 +23,7 @@ _MOST_PIXELS = 32_768
 def reproduce(
     source: str, splits: int, train: int, tuples: int, size: int, levels: int, seed: int
 ) -> dict[str, Any]:
-    """Mean error in percent, by classifier."""
+    """Returns each classifier's mean error in percent."""
     people = _read_people(Location.of(source), train)
     rules = {
         "standard": Rule("standard"),
@@ -34,11 +34,11 @@ def reproduce(
     rules["compiled"].require_room(len(people), tuples, size, _TABLE_GIB)
     dims, errors = people[0].shape[1], defaultdict(list)
     for split in range(seed, seed + splits):
-        chance = np.random.default_rng(split)
-        shuffled = [images[chance.permutation(len(images))] for images in people]
+        rng = np.random.default_rng(split)
+        shuffled = [images[rng.permutation(len(images))] for images in people]
         stored = torch.stack([images[:train] for images in shuffled])
         queries = torch.cat([images[train:] for images in shuffled])
-        stored, queries = _stretched(stored, queries)
+        stored, queries = _normalize_contrast(stored, queries)
         truth = torch.repeat_interleave(torch.tensor([len(images) - train for images in people]))
         positions = draw_positions(dims, tuples, size, split)
         tables = {name: TupleTable(stored, positions, rule) for name, rule in rules.items()}
@@ -46,24 +46,27 @@ def reproduce(
         for name, table in tables.items():
             errors[name].append(100 * float((table.distances(queries).argmin(1) != truth).double().mean()))
     return {
-        **{name: round(float(np.mean(each)), 2) for name, each in errors.items()},
-        "deviation": {name: round(float(np.std(each)), 2) for name, each in errors.items()},
+        **{name: round(float(np.mean(by_split)), 2) for name, by_split in errors.items()},
+        "deviation": {name: round(float(np.std(by_split)), 2) for name, by_split in errors.items()},
         "splits": splits,
         "people": len(people),
     }
 
 
-def _stretched(stored: Tensor, queries: Tensor) -> list[Tensor]:
-    """To the range of `stored`: photos use only part of the grey scale, which would waste levels."""
+def _normalize_contrast(stored: Tensor, queries: Tensor) -> list[Tensor]:
+    """Scales grey levels so that those of `stored` fill the range.
+
+    Photos use only part of the grey scale, which would waste quantisation levels.
+    """
     low, high = torch.searchsorted(
         stored.flatten().bincount().cumsum(0), torch.tensor([0.01, 0.99]) * stored.numel()
     )
     greys = ((torch.arange(256) - low) * 255 / max(high - low, 1)).round().clamp(0, 255).byte()
-    return [greys[each.long()] for each in (stored, queries)]
+    return [greys[images.long()] for images in (stored, queries)]
 
 
 def _read_people(source: Location, train: int) -> list[Tensor]:
-    """For each person, [images, pixels] bytes."""
+    """Returns [images, pixels] bytes for each person."""
     images, shape = defaultdict(list), None
     for file, name in list_source(source).photos:
         try:
@@ -77,10 +80,10 @@ def _read_people(source: Location, train: int) -> list[Tensor]:
             )
         images[name].append(grey.ravel())
     images.pop("", None)
-    if short := next((name for name, own in images.items() if len(own) <= train), None):
+    if short := next((name for name, rows in images.items() if len(rows) <= train), None):
         raise OneShotError(
             f"{source}: {short} has {len(images[short])} images, and needs more than --train {train}"
         )
     if len(images) < 2:
         raise OneShotError(f"{source}: needs at least two people")
-    return [torch.from_numpy(np.stack(own)) for own in images.values()]
+    return [torch.from_numpy(np.stack(rows)) for rows in images.values()]

@@ -1,1 +1,1 @@
-"""Benchmarks, each beside a baseline in the same run."""
+"""The benchmarks. Each times a part of the product and a baseline in the same run."""

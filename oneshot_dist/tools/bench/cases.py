@@ -14,13 +14,13 @@ from oneshot_dist.files.storage import Location, map_threaded
 
 class Case(NamedTuple):
     people: int
-    each: int  # photos to train on; as many more are the test set and the corpus
+    photos_per_person: int  # photos to train on; as many more are the test set and the corpus
     side: int | None = None  # to enlarge the photos to
     on_s3: bool = False
 
     @property
     def photos(self) -> int:
-        return self.people * self.each
+        return self.people * self.photos_per_person
 
 
 CASES = {
@@ -35,7 +35,7 @@ CASES = {
 
 
 def read_portraits(folder: str) -> list[list[str]]:
-    """Each person's photos, those with the most first."""
+    """Returns the URLs of each person's photos, starting with the people who have the most."""
     by_name = defaultdict(list)
     for file, name in list_source(Location.of(folder)).photos:
         by_name[name].append(file.url)
@@ -43,10 +43,13 @@ def read_portraits(folder: str) -> list[list[str]]:
 
 
 def write_case(case: Case, portraits: list[list[str]], root: Location) -> None:
-    """`train` and `test`, named as in LFW, with `pairs.txt` and `new.jpg`. Too few photos repeat."""
+    """Writes `train` and `test` folders named as in LFW, with `pairs.txt` and `new.jpg`.
+
+    Portraits are repeated if there are too few.
+    """
     copies = {"new.jpg": portraits[-1][0]}
-    for person, own in enumerate(islice(cycle(portraits), case.people)):
-        for number, photo in enumerate(islice(cycle(own), 2 * case.each)):
+    for person, person_photos in enumerate(islice(cycle(portraits), case.people)):
+        for number, photo in enumerate(islice(cycle(person_photos), 2 * case.photos_per_person)):
             copies[f"{('train', 'test')[number % 2]}/p{person}/p{person}_{number // 2 + 1:04d}.jpg"] = photo
 
     def copy(name: str) -> None:
@@ -56,12 +59,12 @@ def write_case(case: Case, portraits: list[list[str]], root: Location) -> None:
     map_threaded(copy, copies, 2 if case.side else 16)
     pairs = (
         f"p{person} 1 p{(person + other) % case.people} {1 + photo}\n"
-        for person, photo, other in product(range(case.people), range(case.each), (0, 1))
+        for person, photo, other in product(range(case.people), range(case.photos_per_person), (0, 1))
     )
     (root / "pairs.txt").write("".join(pairs).encode())
 
 
 def _enlarged(data: bytes, side: int) -> bytes:
-    """With a grain, so that the file is about as large as a camera's."""
+    """Enlarges a photo and adds grain, so that the file is about as large as a camera's."""
     grain = np.random.default_rng(0).integers(0, 8, (side, side, 1), np.uint8)
     return encode_crop(cv2.resize(decode_photo(data), (side, side)).clip(max=247) + grain)

@@ -1,4 +1,7 @@
-"""`bench commands`: every command and the Python API as a whole process, beside its floor."""
+"""`bench commands` times every command and the Python API as a whole process.
+
+Each time is shown beside its floor, which is the time for the work that the command cannot avoid.
+"""
 
 import secrets
 import tempfile
@@ -18,7 +21,7 @@ from oneshot_dist.tools.bench.process import Timed, time_oneshot, time_python
 
 
 class Step(NamedTuple):
-    """`@name` in the command is a path in the case's folder."""
+    """One command to time. `@name` in the command stands for a path in the case's folder."""
 
     title: str
     command: str
@@ -26,7 +29,7 @@ class Step(NamedTuple):
 
 
 _API = "import sys; from oneshot_dist.api import FaceModel; FaceModel(sys.argv[1]).identify(sys.argv[2])"
-# Each needs those before it.
+# Each step uses the outputs of the steps before it.
 _STEPS = (
     Step("ingest", "ingest @train --out @shards --face central --detector DETECTOR", "OpenCV + search"),
     Step("train", "train @shards --out @model --embedder EMBEDDER", "torch + views"),
@@ -62,7 +65,7 @@ _LEAST_TO_CALIBRATE = 100
 def compare(
     portraits: str, cases: list[str], store: str | None, address: str | None, models: dict[str, str]
 ) -> dict[str, Any]:
-    """By command and case: seconds, GiB and the floor's seconds."""
+    """Returns the seconds, the GiB and the floor's seconds, by command and case."""
     usable = [name for name, case in CASES.items() if store or not case.on_s3]
     if unknown := set(cases) - set(usable):
         raise OneShotError(f"--case {unknown.pop()}: expected one of {', '.join(usable)}; s3 needs --store")
@@ -77,12 +80,12 @@ def compare(
                 timings = list(
                     _time_steps(case, _STEPS[: _STEPS_OF_A_SHAPE if name in _SHAPES else None], root, models)
                 )
-                each = photo_seconds(Model.open(root / "model"), root / "test/p0/p0_0001.jpg")
+                per_photo = photo_seconds(Model.open(root / "model"), root / "test/p0/p0_0001.jpg")
                 timings += _time_cluster(address, root) if address and name == "tiny" else []
             finally:
                 root.delete_folder()
-        costs = starts | {work: seconds * case.photos for work, seconds in each.items()}
-        costs["views"] = costs["embed"] * -(-NTupleSpec().vectors // case.each)
+        costs = starts | {work: seconds * case.photos for work, seconds in per_photo.items()}
+        costs["views"] = costs["embed"] * -(-NTupleSpec().vectors // case.photos_per_person)
         for step, timed in timings:
             floor = sum(costs[part] for part in step.floor.split(" + "))
             rows[step.title]["floor"] = step.floor

@@ -1,4 +1,4 @@
-"""What no command can avoid: starting the libraries that it needs, and running the two networks."""
+"""Times the work that no command can avoid: importing its libraries, and running the two networks."""
 
 import timeit
 
@@ -24,11 +24,15 @@ _STARTS = {
 
 
 def start_seconds() -> dict[str, float]:
+    """Returns how long a process takes to start and import each set of libraries."""
     return {name: min(time_python("-c", code).seconds for _ in range(2)) for name, code in _STARTS.items()}
 
 
 def photo_seconds(model: Model, photo: Location) -> dict[str, float]:
-    """To decode and search one photo, and to embed one face, with the cores sharing the work perfectly."""
+    """Returns the seconds to decode and search one photo, and to embed one face.
+
+    Both assume that the cores share the work perfectly.
+    """
     size, data = model.manifest.crop_size, photo.read()
     finder, crops = FaceFinder(model.read_detector(), size), np.zeros((16, size, size, 3), np.uint8)
     embedder = Embedder.stored(model.root, model.manifest.embedder, WorkerResources("cpu", 1))

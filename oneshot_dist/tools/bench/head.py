@@ -48,7 +48,10 @@ def fused_step(case: Case, device: torch.device) -> Callable[[], object]:
 
 
 def dense_step(case: Case, device: torch.device) -> Callable[[], object]:
-    """Dense logits and gradient, with fused SGD. Like ours, fp32 on a CPU and 16-bit products on a GPU."""
+    """Returns the baseline's step, which has dense logits, a dense gradient and fused SGD.
+
+    Like ours, it uses fp32 on a CPU and 16-bit products on a GPU.
+    """
     weights, features, labels = case.inputs(device)
     features.requires_grad_()
     peer = PartialFc(weights, _ARCFACE)

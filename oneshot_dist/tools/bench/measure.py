@@ -1,4 +1,4 @@
-"""Times a step, in a process of its own so that its peak memory is its own."""
+"""Times a step in a separate process, so that the peak memory measured is that step's alone."""
 
 import multiprocessing
 import statistics
@@ -33,7 +33,7 @@ def describe(device: torch.device) -> str:
 
 
 def measure_apart(make_step: StepMaker, device: torch.device, steps: int) -> Measurement | None:
-    """None if it does not fit in the GPU's memory."""
+    """Measures a step in a new process. Returns None if it does not fit in the GPU's memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
             return process.submit(_measure, make_step, device, steps).result()
@@ -42,8 +42,10 @@ def measure_apart(make_step: StepMaker, device: torch.device, steps: int) -> Mea
 
 
 def side_by_side(ours: Measurement | None, baseline: Measurement | None) -> dict[str, Any]:
-    def gib(each: Measurement | None) -> float | None:
-        return round(each.peak_bytes / 2**30, 2) if each else None
+    """Returns the summary that compares two measurements."""
+
+    def gib(measurement: Measurement | None) -> float | None:
+        return round(measurement.peak_bytes / 2**30, 2) if measurement else None
 
     if not ours:
         raise OneShotError("this size does not fit in the GPU's memory")
@@ -69,7 +71,7 @@ def _measure(make_step: StepMaker, device: torch.device, steps: int) -> Measurem
 
 
 def _seconds_on_gpu(step: Callable[[], object], steps: int) -> list[float]:
-    """Back to back, as in training."""
+    """Times steps that are queued back to back, as they are in training."""
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(steps + 1)]
     for mark in marks:
         step()
@@ -79,6 +81,6 @@ def _seconds_on_gpu(step: Callable[[], object], steps: int) -> list[float]:
 
 
 def _peak_resident_bytes() -> int:
-    # Not getrusage, whose peak is inherited from the parent.
+    # getrusage would not do, because its peak is inherited from the parent.
     with open("/proc/self/status") as status:
         return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))

@@ -13,7 +13,7 @@ from oneshot_dist.ntuple.rule import Rule
 from oneshot_dist.tools.bench.measure import describe, pick_device
 
 _NUMPY_QUERIES = 4
-_NUMPY_CLASSES = 128  # a pass; it then stays in the cache
+_NUMPY_CLASSES = 128  # in each pass, so that the pass stays in the cache
 
 
 def compare(classes: int, vectors: int, tuples: int, dims: int, device: str) -> dict[str, Any]:
@@ -27,12 +27,16 @@ def compare(classes: int, vectors: int, tuples: int, dims: int, device: str) -> 
     queries = quantize(
         normalize(people[torch.randint(classes, (count,)), 0] + 0.7 * torch.randn(count, dims))
     )
-    asked, baselines = queries.to(place), torch.ones(classes, device=place)
+    query_values, baselines = queries.to(place), torch.ones(classes, device=place)
 
     def ours(rule: Rule) -> tuple[float, np.ndarray]:
         table = TupleTable(stored.to(place), positions, rule)
         return _timed(
-            lambda: torch.cat([table.best(some, baselines)[1] for some in asked.split(2048)]).cpu().numpy()
+            lambda: (
+                torch.cat([table.best(batch, baselines)[1] for batch in query_values.split(2048)])
+                .cpu()
+                .numpy()
+            )
         )
 
     (speed, answers), (best_first, same_answers) = ours(Rule()), ours(Rule(best_first=True))
@@ -52,20 +56,24 @@ def compare(classes: int, vectors: int, tuples: int, dims: int, device: str) -> 
 
 
 def _numpy_search(queries: np.ndarray, stored: np.ndarray) -> Callable[[], np.ndarray]:
-    """Broadcasting in 16 bits, with the tuples along the last axis, which is NumPy's fastest layout."""
-    asked = queries.swapaxes(1, 2).astype(np.int16, order="C")
+    """Returns the baseline's search.
+
+    It broadcasts in 16 bits with the tuples along the last axis, which is NumPy's fastest layout.
+    """
+    query_values = queries.swapaxes(1, 2).astype(np.int16, order="C")
     passes = np.array_split(
         stored.swapaxes(2, 3).astype(np.int16, order="C"), -(-len(stored) // _NUMPY_CLASSES)
     )
 
     def best(query: np.ndarray) -> np.intp:
         return np.concatenate(
-            [np.abs(some - query).sum(2, np.int16).min(1).sum(1) for some in passes]
+            [np.abs(block - query).sum(2, np.int16).min(1).sum(1) for block in passes]
         ).argmin()
 
-    return lambda: np.array([best(query) for query in asked])
+    return lambda: np.array([best(query) for query in query_values])
 
 
 def _timed(search: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
+    """Returns the queries a second of the fastest of three runs, and the answers."""
     answers = search()
     return len(answers) / min(timeit.repeat(search, repeat=3, number=1)), answers

@@ -1,4 +1,4 @@
-"""The tagger that people write for themselves: OpenCV's own detector and embedder, a process a core."""
+"""The baseline of `bench tag`: a loop over OpenCV's detector and embedder, with one process for each core."""
 
 import multiprocessing
 import sys

@@ -26,16 +26,16 @@ class PartialFc(nn.Module):
 class _MarginCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, cosines: Tensor, labels: Tensor, margin: Margin) -> Tensor:
-        own = torch.arange(len(labels), device=labels.device), labels
+        targets = torch.arange(len(labels), device=labels.device), labels
         logits = cosines.to(torch.float32, copy=True).mul_(margin.scale)
-        logits[own], own_slopes = margin.apply(cosines[own].float())
+        logits[targets], margin_grads = margin.apply(cosines[targets].float())
         logits.sub_(logits.amax(1, keepdim=True)).exp_()
         probabilities = logits.div_(logits.sum(1, keepdim=True))
-        right = probabilities[own]
-        probabilities[own] = (right - 1) * own_slopes
-        context.slopes, context.scale = probabilities, margin.scale / len(labels)
+        right = probabilities[targets]
+        probabilities[targets] = (right - 1) * margin_grads
+        context.logit_grads, context.scale = probabilities, margin.scale / len(labels)
         return -right.clamp(min=1e-30).log().mean()
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.slopes.mul_(gradient * context.scale), None, None
+        return context.logit_grads.mul_(gradient * context.scale), None, None

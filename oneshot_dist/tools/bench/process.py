@@ -18,7 +18,7 @@ from oneshot_dist.errors import OneShotError
 class Timed(NamedTuple):
     seconds: float
     gib: float  # the peak of all its processes together, with shared pages counted once
-    printed: Any  # as JSON
+    printed: Any  # its standard output, parsed as JSON
 
 
 def time_oneshot(*arguments: object) -> Timed:
@@ -32,12 +32,12 @@ def time_python(*arguments: object, **environment: str) -> Timed:
 
         def watch() -> None:
             cost = 0.0
-            # Ever less often, since each look takes time from what is timed, and more for more memory.
+            # Poll ever less often: reading the memory slows what is timed, and more so for more memory.
             while not ended.wait(max(10 * cost, min(1, 0.05 + (time.perf_counter() - began) / 20))):
                 before = time.thread_time()
                 with contextlib.suppress(psutil.Error):
                     family = process, *process.children(recursive=True)
-                    sizes.append(sum(each.memory_full_info().pss for each in family))
+                    sizes.append(sum(member.memory_full_info().pss for member in family))
                 cost = time.thread_time() - before
 
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": log}

@@ -1,4 +1,4 @@
-"""Shards of drawn faces for any number of people, made in seconds."""
+"""Makes shards of drawn faces for any number of people, in seconds."""
 
 from itertools import count
 
@@ -17,19 +17,24 @@ _TARS = 8
 
 
 def draw_shards(root: Location, people: int, images: int, size: int) -> Shards:
-    """A few tars stand under many indexes, each with labels of its own. Reading them is the same work."""
+    """Writes shards whose many indexes share a few tars.
+
+    Each index has different labels, and reading them is as much work as reading separate tars.
+    """
     faces, keys = [encode_crop(draw_face(person, 0, size)) for person in range(_FACES)], count()
     labels = np.arange(-(-max(images, people) // SHARD_IMAGES) * SHARD_IMAGES, dtype=np.int32) % people
     shards: list[Shard] = []
-    for number, own in enumerate(np.random.default_rng(0).permutation(labels).reshape(-1, SHARD_IMAGES)):
+    for number, shard_labels in enumerate(
+        np.random.default_rng(0).permutation(labels).reshape(-1, SHARD_IMAGES)
+    ):
         if number < _TARS:
             writer = ShardWriter()
-            for label in own.tolist():
+            for label in shard_labels.tolist():
                 writer.add(next(keys), label, "", faces[label % _FACES])
             shards.append(writer.finish(root, f"{number:06d}"))
         else:
             like = shards[number % _TARS]
-            index = read_table(root, like.index).set_column(1, "label", pa.array(own))
+            index = read_table(root, like.index).set_column(1, "label", pa.array(shard_labels))
             shards.append(
                 like.model_copy(update={"index": write_table(root, f"index/{number:06d}.parquet", index)})
             )

@@ -33,9 +33,9 @@ _SUITES = {
 
 
 def compare(portraits: str, detector: str, embedder: str, only: list[str], device: str) -> dict[str, Any]:
-    """One that fails does not cost the others their figures."""
+    """Runs the benchmarks and returns their figures. If one fails, the others still run and are reported."""
     place, figures, failed = pick_device(device), {}, []
-    suite = [each for each in _SUITES[place.type] if not only or each.split()[0] in only]
+    suite = [command for command in _SUITES[place.type] if not only or command.split()[0] in only]
     if not suite:
         raise OneShotError(f"--only {only[0]}: no such benchmark runs on {describe(place)}")
     for command in suite:

@@ -36,7 +36,7 @@ def compare(
     place = pick_device(device)
     if not re.fullmatch(r"\d{3,5}x\d{3,5}(,\d{3,5}x\d{3,5})*", sizes):
         raise OneShotError(f"--sizes {sizes}: expected such as 1024x768,4000x3000")
-    shapes = [tuple(map(int, each.split("x"))) for each in sizes.split(",")]
+    shapes = [tuple(map(int, size.split("x"))) for size in sizes.split(",")]
     first_photos = {name: file.url for file, name in reversed(list_source(Location.of(portraits)).photos)}
     faces = [Location(url).read() for url in list(first_photos.values())[:_PORTRAITS]]
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,13 +56,13 @@ def compare(
             f"--set=device={place.type}",
         )
         metrics = (folder / "results/metrics.prom").read_text()
-    speed, their_speed = photos / ours.seconds, few / loop.seconds
+    speed, baseline_speed = photos / ours.seconds, few / loop.seconds
     stages = re.findall(r'stage_seconds_total\{stage="(\w+)"\} (\S+)', metrics)
     return {
         "unit": "photos a second",
         "ours": round(speed, 2),
-        "baseline": round(their_speed, 2),
-        "ratio": round(speed / their_speed, 2),
+        "baseline": round(baseline_speed, 2),
+        "ratio": round(speed / baseline_speed, 2),
         "faces_a_photo": {"ours": ours.printed["faces"] / photos, "baseline": loop.printed / few},
         "milliseconds_a_photo": {stage: round(1000 * float(spent) / photos, 2) for stage, spent in stages},
         "device": describe(place),
@@ -71,19 +71,19 @@ def compare(
 
 def _write_corpus(folder: Path, faces: list[np.ndarray], photos: int, shapes: list[tuple[int, ...]]) -> None:
     folder.mkdir()
-    chance, distinct = np.random.default_rng(0), _DISTINCT_PHOTOS // len(shapes) * len(shapes)
+    rng, distinct = np.random.default_rng(0), _DISTINCT_PHOTOS // len(shapes) * len(shapes)
     for number in range(photos):
         if number >= distinct:
             os.link(folder / f"{number % distinct}.jpg", folder / f"{number}.jpg")
             continue
         width, height = shapes[number % len(shapes)]
-        # Blotches with a grain, so that the file is about as large as a camera's.
-        photo = cv2.resize(chance.integers(30, 220, (12, 16, 3), np.uint8), (width, height))
-        photo += chance.integers(0, 16, (height, width, 1), np.uint8)
+        # The background is blotches with a grain, so that the file is about as large as a camera's.
+        photo = cv2.resize(rng.integers(30, 220, (12, 16, 3), np.uint8), (width, height))
+        photo += rng.integers(0, 16, (height, width, 1), np.uint8)
         side = min(width // 3, height // 2)
         for left in (width // 9, width * 5 // 9):
             photo[side // 2 : side // 2 + side, left : left + side] = cv2.resize(
-                faces[chance.integers(len(faces))], (side, side)
+                faces[rng.integers(len(faces))], (side, side)
             )
         cv2.imwrite(str(folder / f"{number}.jpg"), photo[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])
 

@@ -1,1 +1,1 @@
-"""The whole product on drawn faces."""
+"""The demo, which runs the whole product on drawn faces."""

@@ -1,4 +1,4 @@
-"""A picture of tagged faces, each over what it was named."""
+"""Draws a picture of tagged faces, with the name that each was given below it."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class TaggedFace(NamedTuple):
 
 
 def save_contact_sheet(groups: dict[str, list[TaggedFace]], file: Path) -> None:
-    """A heading and a row of faces for each group."""
+    """Saves a picture that has a heading and a row of faces for each group."""
     heading, caption = ImageFont.load_default(16), ImageFont.load_default(13)
     band = 28 + _FACE + _CAPTION + _MARGIN
     sheet = Image.new("RGB", (_MARGIN + _COLUMNS * (_FACE + _MARGIN), len(groups) * band + 32), "white")

@@ -12,20 +12,16 @@ _CANVAS = 128
 
 
 def draw_face(person: int, photo: int, size: int) -> np.ndarray:
-    """The same numbers always give the same picture."""
-    traits, chance = np.random.default_rng([person, 0]), np.random.default_rng([person, photo + 1])
+    """Returns an RGB crop of a drawn person. The same numbers always give the same picture."""
+    traits, rng = np.random.default_rng([person, 0]), np.random.default_rng([person, photo + 1])
     canvas = np.empty((_CANVAS, _CANVAS, 3), np.uint8)
-    canvas[:] = chance.integers(190, 240) + chance.integers(-12, 12, 3)
-    _draw_head(canvas, traits, smile=chance.uniform(2, 7))
-    pose = cv2.getRotationMatrix2D(
-        (_CANVAS / 2, _CANVAS / 2), chance.uniform(-6, 6), chance.uniform(0.96, 1.04)
-    )
-    pose[:, 2] = pose[:, 2] + chance.uniform(-3, 3, 2)
+    canvas[:] = rng.integers(190, 240) + rng.integers(-12, 12, 3)
+    _draw_head(canvas, traits, smile=rng.uniform(2, 7))
+    pose = cv2.getRotationMatrix2D((_CANVAS / 2, _CANVAS / 2), rng.uniform(-6, 6), rng.uniform(0.96, 1.04))
+    pose[:, 2] = pose[:, 2] + rng.uniform(-3, 3, 2)
     posed = cv2.warpAffine(canvas, pose, (_CANVAS, _CANVAS), borderMode=cv2.BORDER_REPLICATE)
     small = cv2.resize(posed, (size, size), interpolation=cv2.INTER_AREA)
-    return (
-        (small * chance.uniform(0.92, 1.08) + chance.normal(0, 3, small.shape)).clip(0, 255).astype(np.uint8)
-    )
+    return (small * rng.uniform(0.92, 1.08) + rng.normal(0, 3, small.shape)).clip(0, 255).astype(np.uint8)
 
 
 def _draw_head(canvas: np.ndarray, traits: np.random.Generator, smile: float) -> None:

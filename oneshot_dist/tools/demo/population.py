@@ -17,7 +17,7 @@ class Population:
     size: int
 
     def name(self, person: int) -> str:
-        """Empty for a stranger."""
+        """Returns the person's name, which is empty for a stranger."""
         if person < self.base:
             return f"base {person}"
         return f"one-shot {person - self.base}" if person < self.base + self.one_shot else ""

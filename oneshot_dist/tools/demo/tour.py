@@ -1,4 +1,4 @@
-"""`oneshot demo`: every stage, as a user would run it."""
+"""`oneshot demo` runs every stage on drawn faces, as a user would run it."""
 
 import csv
 from pathlib import Path
@@ -28,7 +28,7 @@ _PHASE_ONE = PhaseOne(epochs=16, batch_size=128, learning_rate=0.1, ccs_weight=1
 
 
 def run_demo(out: str) -> dict[str, Any]:
-    folder = _own_folder(out)
+    folder = _claim_folder(out)
     notice(
         "This demo draws its own face crops, so it downloads nothing and needs no detector. "
         f"It has {_PEOPLE.base:,} people with {_PEOPLE.base_photos} photos, {_PEOPLE.one_shot} with one, "
@@ -58,8 +58,11 @@ def run_demo(out: str) -> dict[str, Any]:
     return summary | {"tags": tags, "contact_sheet": str(sheet)}
 
 
-def _own_folder(out: str) -> Path:
-    """The demo writes files with everyday names, so it must not share a folder."""
+def _claim_folder(out: str) -> Path:
+    """Returns a folder that is new, empty or an earlier demo's.
+
+    The demo writes files with everyday names, so it must not share a folder.
+    """
     location = Location.of(out)
     if not location.is_local:
         raise OneShotError(f"{out}: the demo needs a local folder")
@@ -73,7 +76,7 @@ def _own_folder(out: str) -> Path:
 
 
 def _group_faces(tags: Path) -> dict[str, list[TaggedFace]]:
-    """Each person's first test photo, whatever came of it."""
+    """Returns each person's first test photo, named or not, grouped by the kind of person."""
     faces: dict[int, TaggedFace] = {}
     with tags.open(newline="") as stream:
         for row in csv.DictReader(stream):
