@@ -108,10 +108,10 @@ class Update:
         if isinstance(margin, Sphere):
             margin_cosines, margin_grads = margin.apply(cosines, self._step)
             target_logits = lengths[:, 0] * margin_cosines
+        elif margin:
+            target_logits, margin_grads = margin.apply(cosines)
         else:
-            target_logits, margin_grads = (
-                margin.apply(cosines) if margin else (target_logits, torch.ones_like(cosines))
-            )
+            margin_grads = torch.ones_like(cosines)
         cross_entropy = CrossEntropy(target_logits, margin_grads, math.log(samples), ranks)
         baseline_gradient, weight_gradient = self._baseline_gradients(features)
         problem = SoftmaxProblem(inputs, targets, cross_entropy.resolve, self._inverse_norms, wants_gradient)

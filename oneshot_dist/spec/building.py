@@ -47,10 +47,8 @@ def build_spec(values: dict[str, Any], assignments: Iterable[str] = (), source: 
 
 def _build_chain(values: dict[str, Any], assignments: Iterable[str], source: str) -> ChainSpec:
     steps = values.get("steps")
-    is_list = (
-        isinstance(steps, list)
-        and steps
-        and all(isinstance(step, dict) and step.get("job") != "chain" for step in steps)
+    is_list = isinstance(steps, list) and all(
+        isinstance(step, dict) and step.get("job") != "chain" for step in steps
     )
     if not is_list or not steps or values.keys() != {"job", "steps"}:
         raise OneShotError(f"{source}: a chain has only `steps`, which is a list of other jobs")

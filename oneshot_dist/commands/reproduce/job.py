@@ -31,18 +31,16 @@ class _Experiment:
         methods = self._choose(self.spec.methods)
         # Every spec is built now, so that a wrong setting fails before any work.
         (base_photos,) = {self._spec(method, self.out, 0).base_photos for method in methods.values()}
-        whole, given_test = (
-            self._shards(self.spec.source, "shards"),
-            self.spec.test and self._shards(self.spec.test, "test"),
-        )
+        whole = self._shards(self.spec.source, "shards")
+        given_test = self._shards(self.spec.test, "test") if self.spec.test else None
         runs: dict[str, list[dict[str, Any]]] = {name: [] for name in methods}
         for seed in range(self.spec.seeds):
             folder = self.out / f"seed-{seed}"
-            if not given_test:
+            if given_test:
+                train, test = whole, given_test
+            else:
                 split_shards(whole, folder, base_photos, self.spec.low_shot, seed)
-            train, test = (
-                (whole, given_test) if given_test else map(Shards.open, (folder / "train", folder / "test"))
-            )
+                train, test = Shards.open(folder / "train"), Shards.open(folder / "test")
             has_pairs = write_unseen_pairs(train, test, base_photos, folder / "pairs.bin", seed)
             for name, method in methods.items():
                 notice(f"\nSeed {seed}: {method.title}")
@@ -110,9 +108,8 @@ def _measure(
     except DivergedError as error:
         notice(f"warning: {error}")
         return {}
-    measured = evaluate_job.run(EvaluateSpec(model=spec.out, shards=test.root.url, device=spec.device))[
-        method.classifier
-    ]
+    evaluation = evaluate_job.run(EvaluateSpec(model=spec.out, shards=test.root.url, device=spec.device))
+    measured = evaluation[method.classifier]
     norms, verification = trained["weight_norms"], trained["verification"]
     shares = {
         "verification": verification and verification["accuracy"],

@@ -17,11 +17,10 @@ _NUMPY_CLASSES = 128  # in each pass, so that the pass stays in the cache
 
 
 def compare(classes: int, vectors: int, tuples: int, dims: int, device: str) -> dict[str, Any]:
-    place, count = pick_device(device), 256
+    place = pick_device(device)
+    count = 16_384 if place.type == "cuda" else 256
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    if place.type == "cuda":
-        count = 16_384
     people, positions = torch.randn(classes, 1, dims), draw_positions(dims, tuples, 4, 0)
     stored = quantize(normalize(people + 0.7 * torch.randn(classes, vectors, dims), dim=-1))
     queries = quantize(

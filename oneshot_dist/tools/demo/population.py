@@ -25,11 +25,8 @@ class Population:
     def save(self, folder: Path) -> None:
         """Writes train/, test/, and a CSV for each. One-shot people get three test photos, others one."""
         known = self.base + self.one_shot
-        base, one_shot, strangers = (
-            range(self.base),
-            range(self.base, known),
-            range(known, known + self.strangers),
-        )
+        base, one_shot = range(self.base), range(self.base, known)
+        strangers = range(known, known + self.strangers)
         splits = {
             "train": [*product(base, range(1, self.base_photos + 1)), *product(one_shot, [0])],
             "test": [*product(base, [0]), *product(one_shot, [1, 2, 3]), *product(strangers, [0])],
