@@ -3,9 +3,7 @@
 Each prints `ours`, `baseline` and `ratio`, which is above 1 when ours is faster.
 """
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -31,9 +29,13 @@ def head(
     as_json: AsJson = False,
 ) -> None:
     """One training step of the softmax head, beside plain PyTorch."""
-    _measure(
-        "head", as_json, classes=classes, batch=batch, dims=dims, margin=margin, steps=steps, device=device
-    )
+
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.head import compare
+
+        return compare(steps, device, classes=classes, batch=batch, dims=dims, margin=margin)
+
+    answer(work, as_json)
 
 
 @app.command()
@@ -48,10 +50,13 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Phase one of train, reading shards, beside a tuned Partial FC trainer. The defaults need a GPU."""
-    sizes = {"people": people, "batch": batch, "size": size, "steps": steps}
-    _measure(
-        "train", as_json, architecture=architecture, device=device, assignments=assignments or [], **sizes
-    )
+
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.train import compare
+
+        return compare(architecture, people, batch, size, steps, device, assignments or [])
+
+    answer(work, as_json)
 
 
 @app.command()
@@ -63,7 +68,13 @@ def feed(
     as_json: AsJson = False,
 ) -> None:
     """Shards to decoded batches on the device, beside Ray Data's read_webdataset."""
-    _measure("feed", as_json, images=images, batch=batch, size=size, device=device)
+
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.feed import compare
+
+        return compare(images, batch, size, device)
+
+    answer(work, as_json)
 
 
 @app.command()
@@ -76,7 +87,13 @@ def ntuple(
     as_json: AsJson = False,
 ) -> None:
     """The continuous n-tuple classifier's best match, beside NumPy."""
-    _measure("ntuple", as_json, classes=classes, vectors=vectors, tuples=tuples, dims=dims, device=device)
+
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.ntuple import compare
+
+        return compare(classes, vectors, tuples, dims, device)
+
+    answer(work, as_json)
 
 
 @app.command()
@@ -91,8 +108,13 @@ def tag(
     as_json: AsJson = False,
 ) -> None:
     """The whole tag command on JPEGs with two faces each, beside a loop over OpenCV on every core."""
-    models = {"people": people, "detector": detector, "embedder": embedder}
-    _measure("tag", as_json, portraits=portraits, photos=photos, sizes=sizes, device=device, **models)
+
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.tag import compare
+
+        return compare(portraits, photos, sizes, people, detector, embedder, device)
+
+    answer(work, as_json)
 
 
 @app.command("all")
@@ -105,8 +127,13 @@ def suite(
     as_json: AsJson = False,
 ) -> None:
     """Each of the benchmarks above that suits this machine, as one table."""
-    inputs = {"portraits": portraits, "detector": detector, "embedder": embedder}
-    _measure("suite", as_json, _show_suite, only=only or [], device=device, **inputs)
+
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.suite import compare
+
+        return compare(portraits, detector, embedder, only or [], device)
+
+    answer(work, as_json, _show_suite)
 
 
 @app.command()
@@ -122,14 +149,13 @@ def commands(
     as_json: AsJson = False,
 ) -> None:
     """Every command as a whole process, on inputs of several sizes and shapes, beside its floor."""
-    inputs = {"portraits": portraits, "models": {"DETECTOR": detector, "EMBEDDER": embedder}}
-    _measure("commands", as_json, _show_commands, cases=case or [], store=store, address=address, **inputs)
 
+    def work() -> Summary:
+        from oneshot_dist.tools.bench.commands import compare
 
-def _measure(
-    name: str, as_json: bool, show: Callable[[Summary], None] | None = None, /, **settings: Any
-) -> None:
-    answer(lambda: import_module(f"oneshot_dist.tools.bench.{name}").compare(**settings), as_json, show)
+        return compare(portraits, case or [], store, address, {"DETECTOR": detector, "EMBEDDER": embedder})
+
+    answer(work, as_json, _show_commands)
 
 
 def _show_suite(summary: Summary) -> None:
