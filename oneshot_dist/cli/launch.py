@@ -1,25 +1,33 @@
 """Builds a command's spec, and runs it here or on a cluster."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oneshot_dist.cli.arguments import Address, AsJson, Assignments, Detach
 from oneshot_dist.cli.output import Summary, answer, show_summary
 from oneshot_dist.errors import OneShotError
 
 
 class Launch(NamedTuple):
-    assignments: list[str] | None
-    as_json: bool
-    address: str | None
-    detach: bool
+    """The options that every job's command takes, which say where it runs and how it reports."""
 
-    def flags(self, job: str, show: Callable[[Summary], None] = show_summary, **flags: Any) -> None:
+    address: Address = None
+    detach: Detach = False
+    assignments: Assignments = None
+    as_json: AsJson = False
+
+    def from_flags(self, job: str, show: Callable[[Summary], None] = show_summary, **flags: Any) -> None:
+        """Runs a job with these settings. A flag that is None leaves its setting at the default."""
         values = {name: value for name, value in flags.items() if value is not None}
         answer(
             lambda: self._run({"job": job} | values, job), self.as_json, show_summary if self.detach else show
         )
 
-    def file(self, path: str) -> None:
+    def from_file(self, path: str) -> None:
+        """Runs the job that a YAML file describes."""
+
         def work() -> Summary:
             from oneshot_dist.jobs.load import read_job_file
 
@@ -39,3 +47,18 @@ class Launch(NamedTuple):
         if self.detach:
             raise OneShotError("--detach needs --address")
         return run_job(spec)
+
+
+def with_launch_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `Launch`, which it receives together as its first argument."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        launch = Launch(*(arguments.pop(name) for name in Launch._fields))
+        command(launch, **arguments)
+
+    # Typer builds a command's options from its signature.
+    _, *parameters = inspect.signature(command).parameters.values()
+    parameters += inspect.signature(Launch).parameters.values()
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return wrapper

@@ -1,6 +1,6 @@
 """The `oneshot` command. Everything heavy is imported late, so that help is instant."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -8,8 +8,6 @@ from oneshot_dist.cli import bench, jobs, model, people, reproduce, review
 from oneshot_dist.cli.arguments import (
     Address,
     AsJson,
-    Assignments,
-    Detach,
     Detector,
     ModelPath,
     ResultsPath,
@@ -17,7 +15,7 @@ from oneshot_dist.cli.arguments import (
     group,
     out_option,
 )
-from oneshot_dist.cli.launch import Launch
+from oneshot_dist.cli.launch import Launch, with_launch_options
 from oneshot_dist.cli.output import Summary, answer, show_evaluation, show_values
 
 app = group("Learn to name people, some from a single photo, and tag archives with them.")
@@ -45,7 +43,9 @@ def demo(
 
 
 @app.command()
+@with_launch_options
 def ingest(
+    launch: Launch,
     source: Annotated[
         str,
         typer.Argument(
@@ -60,92 +60,70 @@ def ingest(
         str | None, typer.Option(help="The labelled face: dominant (default) or central.")
     ] = None,
     size: Annotated[int | None, typer.Option(help="Side of the crops in pixels (default 112).")] = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Turn labelled photos into aligned WebDataset shards."""
-    Launch(assignments, as_json, address, detach).flags(
-        "ingest", source=source, out=out, detector=detector, face=face, size=size
-    )
+    launch.from_flags("ingest", source=source, out=out, detector=detector, face=face, size=size)
 
 
 @app.command()
+@with_launch_options
 def train(
+    launch: Launch,
     shards: ShardsPath,
     out: Annotated[str, out_option("the model goes")],
     embedder: Annotated[
         str | None, typer.Option(help="sface, pixels or an ONNX file, instead of training one.")
     ] = None,
     workers: Annotated[int | None, typer.Option(help="Default: one for each GPU, or one on the CPU.")] = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Train both classifiers, and set the threshold for naming."""
-    Launch(assignments, as_json, address, detach).flags(
-        "train", shards=shards, out=out, embedder=embedder, workers=workers
-    )
+    launch.from_flags("train", shards=shards, out=out, embedder=embedder, workers=workers)
 
 
 @app.command()
+@with_launch_options
 def evaluate(
+    launch: Launch,
     model: ModelPath,
     shards: ShardsPath,
     report: Annotated[
         str | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")
     ] = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Measure a model on ingested test photos."""
-    Launch(assignments, as_json, address, detach).flags("evaluate", model=model, shards=shards, report=report)
+    launch.from_flags("evaluate", model=model, shards=shards, report=report)
 
 
 @app.command()
+@with_launch_options
 def calibrate(
+    launch: Launch,
     model: ModelPath,
     shards: Annotated[str, typer.Argument(help="What ingest wrote, or results that hold review decisions.")],
     precision: Annotated[float | None, typer.Option(help="Default: the model's, usually 0.99.")] = None,
     strangers: Annotated[float | None, typer.Option(help="Their share of the archive's faces.")] = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Fit the threshold again on an ingested, labelled sample of your own photos."""
-    Launch(assignments, as_json, address, detach).flags(
-        "calibrate",
-        model=model,
-        shards=shards,
-        precision=precision,
-        strangers=strangers,
-    )
+    launch.from_flags("calibrate", model=model, shards=shards, precision=precision, strangers=strangers)
 
 
 @app.command()
+@with_launch_options
 def verify(
+    launch: Launch,
     embedder: Annotated[str, typer.Argument(help="What train wrote, or sface, or an ONNX file.")],
     pairs: Annotated[str, typer.Argument(help="LFW's pairs.txt, or an InsightFace .bin file.")],
     photos: Annotated[str | None, typer.Option(help="Default: looked for beside pairs.txt.")] = None,
     detector: Detector = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Measure how well an embedder tells whether two faces are one person."""
-    Launch(assignments, as_json, address, detach).flags(
-        "verify", embedder=embedder, pairs=pairs, photos=photos, detector=detector
-    )
+    launch.from_flags("verify", embedder=embedder, pairs=pairs, photos=photos, detector=detector)
 
 
 @app.command()
+@with_launch_options
 def tag(
+    launch: Launch,
     model: ModelPath,
     corpus: Annotated[str, typer.Argument(help="A folder or S3 prefix, a manifest, or WebDataset tars.")],
     out: Annotated[str, out_option("the results go")],
@@ -154,43 +132,31 @@ def tag(
     deadline: Annotated[
         str | None, typer.Option(help="Stop after such as 5h30m, or at such as 06:00.")
     ] = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Find and name the faces in a corpus. Files that are already done are left alone."""
-    flags: dict[str, Any] = {"detector": detector, "limit": limit, "deadline": deadline}
-    Launch(assignments, as_json, address, detach).flags("tag", model=model, corpus=corpus, out=out, **flags)
-
-
-@app.command()
-def export(
-    results: ResultsPath,
-    out: Annotated[str, out_option("the file goes, or the folder for xmp and vtt")],
-    form: Annotated[str | None, typer.Option("--format", help="csv, jsonl, xmp or vtt.")] = None,
-    since: Annotated[int | None, typer.Option(metavar="RUN", help="Only what has changed after it.")] = None,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
-) -> None:
-    """Write the tags as a table, as changes, or as sidecar files."""
-    Launch(assignments, as_json, address, detach).flags(
-        "export", results=results, out=out, format=form, since=since
+    launch.from_flags(
+        "tag", model=model, corpus=corpus, out=out, detector=detector, limit=limit, deadline=deadline
     )
 
 
 @app.command()
-def run(
-    file: Annotated[str, typer.Argument(metavar="JOB.yaml", help="A job spec.")],
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
+@with_launch_options
+def export(
+    launch: Launch,
+    results: ResultsPath,
+    out: Annotated[str, out_option("the file goes, or the folder for xmp and vtt")],
+    form: Annotated[str | None, typer.Option("--format", help="csv, jsonl, xmp or vtt.")] = None,
+    since: Annotated[int | None, typer.Option(metavar="RUN", help="Only what has changed after it.")] = None,
 ) -> None:
+    """Write the tags as a table, as changes, or as sidecar files."""
+    launch.from_flags("export", results=results, out=out, format=form, since=since)
+
+
+@app.command()
+@with_launch_options
+def run(launch: Launch, file: Annotated[str, typer.Argument(metavar="JOB.yaml", help="A job spec.")]) -> None:
     """Run the job that a YAML file describes."""
-    Launch(assignments, as_json, address, detach).file(file)
+    launch.from_file(file)
 
 
 @app.command()
@@ -202,4 +168,4 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check versions, the GPU, storage and model files; on a cluster, its nodes and a collective too."""
-    Launch(None, as_json, address, False).flags("doctor", paths=paths)
+    Launch(address, as_json=as_json).from_flags("doctor", paths=paths)

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from oneshot_dist.cli.arguments import Address, AsJson, Assignments, Count, Detach, group
-from oneshot_dist.cli.launch import Launch
+from oneshot_dist.cli.arguments import AsJson, Count, group
+from oneshot_dist.cli.launch import Launch, with_launch_options
 from oneshot_dist.cli.output import Summary, answer, show_markdown
 
 app = group("Rerun a paper's experiments.")
@@ -21,7 +21,9 @@ _COLUMNS = {
 
 
 @app.command("one-shot")
+@with_launch_options
 def one_shot(
+    launch: Launch,
     source: Annotated[str, typer.Argument(help="Shards, or anything that ingest takes.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="Where its files go.")] = "reproduce-output",
     test: Annotated[str | None, typer.Option(help="Test photos. Default: the source is split.")] = None,
@@ -32,15 +34,12 @@ def one_shot(
     detector: Annotated[str | None, typer.Option(help="As for ingest.")] = None,
     face: Annotated[str, typer.Option(help="As for ingest.")] = "dominant",
     size: Annotated[int, typer.Option(help="As for ingest.")] = 112,
-    address: Address = None,
-    detach: Detach = False,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
 ) -> None:
     """Guo and Zhang's tables 1, 3 and 4 on any labelled set. --set applies to every training."""
-    Launch(None, as_json, address, detach).flags(
+    launch._replace(assignments=None).from_flags(
         "reproduce", _show_methods, source=source, out=out, test=test, methods=method, seeds=seeds,
-        low_shot=low_shot, embedder=embedder, detector=detector, face=face, size=size, training=assignments,
+        low_shot=low_shot, embedder=embedder, detector=detector, face=face, size=size,
+        training=launch.assignments,
     )  # fmt: skip
 
 
