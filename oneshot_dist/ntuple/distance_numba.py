@@ -72,11 +72,11 @@ def _finish_best_first(
     start: int, stride: int, euclidean: bool, distances: np.ndarray,
 ) -> None:  # fmt: skip
     leaders, bounds = np.zeros(len(queries), np.int64), np.empty(len(queries), np.float32)
-    for query, sums in enumerate(distances):
+    for number, sums in enumerate(distances):
         so_far = [_least_ratio(sums, baselines, block) for block in range(len(packed))]
-        leader = leaders[query] = so_far.index(min(so_far))
-        _add(queries[query, start:], packed[leader, start:], euclidean, sums[leader])
-        bounds[query] = _least_ratio(sums, baselines, leader)
+        leader = leaders[number] = so_far.index(min(so_far))
+        _add(queries[number, start:], packed[leader, start:], euclidean, sums[leader])
+        bounds[number] = _least_ratio(sums, baselines, leader)
     for block in range(len(packed)):
         for query in np.flatnonzero(leaders != block):
             at, ratio = start, _least_ratio(distances[query], baselines, block)
