@@ -61,16 +61,28 @@ def test_orl_trains_resnet34_with_ccs_then_up(assets, tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_weak_backbone_of_our_own_keeps_the_precision(seed, assets, tmp_path):
-    """22 base people, 6 with one photo, and 12 strangers."""
+    """There are 22 base people, 6 with one photo, and 12 strangers.
+
+    At the default goal it is right to name almost nobody, but so would a product that cannot name at all.
+    The same backbone must therefore name many people when it is given a goal that is easy to meet.
+    """
     ingest_orl(assets, tmp_path, 1 + np.random.default_rng(seed).permutation(40), base=22, known=28, size=48)
     small = sets(
         network__width=16, phase_one__steps=300, phase_one__batch_size=64, phase_one__learning_rate=0.05
     )
-    commands.oneshot("train", tmp_path / "train", "--out", tmp_path / "model", *small, *sets(seed=seed))
+    training = ["train", tmp_path / "train", "--out", tmp_path / "model", *small, *sets(seed=seed)]
+    commands.oneshot(*training)
     measured = commands.oneshot("evaluate", tmp_path / "model", tmp_path / "test")
     show("weak", measured["naming"] | {"base_top1": measured["mlr"]["base"]["top1"]})
     assert measured["strangers"] == 120 and measured["mlr"]["base"]["top1"] > 0.8
     assert measured["naming"]["precision"] in (None, 1)
+
+    easy_goal = sets(threshold__precision=0.1, threshold__strangers=0.1, threshold__confidence=0.5)
+    commands.oneshot(*training, *easy_goal)  # phase one is reused
+    lenient = commands.oneshot("evaluate", tmp_path / "model", tmp_path / "test")["naming"]
+    show("weak, with an easy goal", lenient)
+    # Naming every face would give a recall above 0.44, by the top-1 of the 66 base photos alone.
+    assert lenient["named"] > measured["naming"]["named"] and lenient["recall"] >= 0.25
 
 
 def small_embedder(folder):
