@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install constraints demo test lint acceptance gpu
+.PHONY: install constraints generate demo test lint acceptance gpu
 
 # Does nothing if .venv is up to date. PYTHON names an interpreter to try before those on the PATH.
 install:
@@ -9,6 +9,10 @@ install:
 # Moves constraints.txt to the latest release of each library. Run the tests before committing it.
 constraints:
 	infra/environment.sh constraints
+
+# Rewrites docs/settings.md from the specs, and jobs/paper from the methods that `reproduce` runs.
+generate: install
+	$(BIN)/python docs/generate.py
 
 demo: install
 	$(BIN)/oneshot demo

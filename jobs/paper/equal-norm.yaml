@@ -1,4 +1,5 @@
 # Equal Norm, with Guo and Zhang's settings. docs/papers.md explains them.
+# `make generate` writes this file from oneshot_dist/commands/reproduce/methods.py.
 job: train
 shards: shards
 out: model

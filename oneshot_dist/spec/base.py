@@ -3,12 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
 
 def _without_credentials(text: str) -> str:
@@ -18,9 +13,15 @@ def _without_credentials(text: str) -> str:
     return text
 
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Field(description="auto uses GPUs if there are any")]
 PathOrUrl = Annotated[str, Field(min_length=1), AfterValidator(_without_credentials)]
 Share = Annotated[float, Field(gt=0, lt=1)]
+Scorers = Annotated[
+    PositiveInt | None, Field(description="Split the people over this many workers; else as needed")
+]
+PairPhotos = Annotated[
+    PathOrUrl | None, Field(description="The people's folders; else looked for beside pairs.txt")
+]
 
 MIN_FACE = 20
 
@@ -42,5 +43,5 @@ class MetricsSpec(Settings):
         None, description="A Pushgateway's URL, to push to every 15 seconds"
     )
     instance: str | None = Field(
-        None, pattern=r"^[\w.-]+$", description="Its label there; else a hash of out"
+        None, pattern=r"^[\w.-]+$", description="The job's label in the Pushgateway; else a hash of out"
     )

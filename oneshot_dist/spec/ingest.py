@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from oneshot_dist.spec.base import PathOrUrl, Settings
 

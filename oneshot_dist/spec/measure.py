@@ -2,13 +2,10 @@
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-    PositiveInt,
-)
+from pydantic import Field
 
-from oneshot_dist.spec.base import Device, PathOrUrl, Settings, Share
-from oneshot_dist.spec.train import EMBEDDER_PIXELS_HELP, EmbedderPixels
+from oneshot_dist.spec.base import Device, PairPhotos, PathOrUrl, Scorers, Settings, Share
+from oneshot_dist.spec.train import EmbedderPixels
 
 
 class EvaluateSpec(Settings):
@@ -16,10 +13,8 @@ class EvaluateSpec(Settings):
     model: PathOrUrl = Field(description="What train wrote")
     shards: PathOrUrl = Field(description="Ingested test photos")
     report: PathOrUrl | None = Field(None, description="Also write an HTML page here")
-    scorers: PositiveInt | None = Field(
-        None, description="Split the people over this many workers; else as needed"
-    )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    scorers: Scorers = None
+    device: Device = "auto"
 
 
 class CalibrateSpec(Settings):
@@ -36,19 +31,17 @@ class CalibrateSpec(Settings):
     review_precision: Share | None = Field(
         None, description="As threshold.review_precision; else the model's"
     )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    device: Device = "auto"
 
 
 class VerifySpec(Settings):
     job: Literal["verify"] = "verify"
     embedder: PathOrUrl = Field(description="What train wrote, or sface, or an ONNX file")
     pairs: PathOrUrl = Field(description="LFW's pairs.txt, or an InsightFace .bin file")
-    photos: PathOrUrl | None = Field(
-        None, description="The people's folders; else looked for beside pairs.txt"
-    )
+    photos: PairPhotos = None
     detector: PathOrUrl | None = Field(
         None, description="For pairs.txt, as for ingest; else the model's, or yunet"
     )
-    embedder_pixels: EmbedderPixels = Field("auto", description=EMBEDDER_PIXELS_HELP)
+    embedder_pixels: EmbedderPixels = "auto"
     mirror: bool = Field(False, description="Add each mirror image's feature, as InsightFace does")
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    device: Device = "auto"

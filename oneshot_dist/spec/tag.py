@@ -2,15 +2,9 @@
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from oneshot_dist.spec.base import MIN_FACE, Device, MetricsSpec, PathOrUrl, Settings
+from oneshot_dist.spec.base import MIN_FACE, Device, MetricsSpec, PathOrUrl, Scorers, Settings
 
 
 class TagSpec(Settings):
@@ -19,14 +13,14 @@ class TagSpec(Settings):
     corpus: PathOrUrl = Field(description="A folder or S3 prefix, a manifest, or WebDataset tars")
     out: PathOrUrl = Field(description="Where the results go")
     detector: PathOrUrl | None = Field(None, description="As for ingest; else the one that ingest used")
-    scorers: PositiveInt | None = Field(
-        None, description="Split the people over this many workers; else as needed"
+    scorers: Scorers = None
+    workers: PositiveInt | None = Field(
+        None, description="Replicas of the workers; else one a core, or four a GPU"
     )
-    workers: PositiveInt | None = Field(None, description="Lanes of workers; else one a core, or four a GPU")
     gpus: PositiveInt | None = Field(None, description="Wait for a cluster to have this many GPUs")
     version: PositiveInt | None = Field(None, description="The model's version; else its latest")
     limit: PositiveInt | None = Field(None, description="Score at most this many files")
-    deadline: str | None = Field(None, description="Stop after such as 5h30m, or at such as 06:00")
+    deadline: str | None = Field(None, description="When to stop: a duration (5h30m) or a time (06:00)")
     backfill: NonNegativeInt = Field(1_000_000, description="Most old files to score again for a newer model")
     keep_embeddings_days: PositiveFloat | None = Field(
         None, description="Keep new faces' embeddings this long, so that back-fill reads no image"
@@ -39,11 +33,11 @@ class TagSpec(Settings):
     retry_failed: bool = Field(False, description="Try again the files that failed before")
     max_failed: float = Field(0.2, ge=0, le=1, description="Exit with 1 if more than this share fail, plus 4")
     commit_seconds: NonNegativeFloat = Field(120.0, description="Time between commits")
-    video_rate: float = Field(2.0, gt=0, le=60, description="Frames looked at in each second of video")
+    video_rate: float = Field(2.0, gt=0, le=60, description="Frames searched in each second of video")
     min_face: NonNegativeInt = Field(
         MIN_FACE, description="A face narrower than this many pixels is never named"
     )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    device: Device = "auto"
     metrics: MetricsSpec = MetricsSpec()
 
 
@@ -52,6 +46,6 @@ class ExportSpec(Settings):
     results: PathOrUrl = Field(description="What tag wrote")
     out: PathOrUrl = Field(description="The file to write, or the folder for xmp and vtt")
     format: Literal["csv", "jsonl", "xmp", "vtt"] | None = Field(
-        None, description="csv, jsonl, xmp or vtt; else by the extension of out"
+        None, description="What to write; else chosen by the extension of out"
     )
     since: NonNegativeInt | None = Field(None, description="Only what has changed after this run")

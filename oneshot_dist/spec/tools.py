@@ -2,10 +2,7 @@
 
 from typing import Literal
 
-from pydantic import (
-    Field,
-    PositiveInt,
-)
+from pydantic import Field, PositiveInt
 
 from oneshot_dist.spec.base import PathOrUrl, Settings
 
@@ -13,10 +10,10 @@ from oneshot_dist.spec.base import PathOrUrl, Settings
 class ReproduceSpec(Settings):
     job: Literal["reproduce"] = "reproduce"
     source: PathOrUrl = Field(description="Shards, or anything that ingest takes")
-    out: PathOrUrl = Field(description="Where its files go")
+    out: PathOrUrl = Field(description="Where the splits, models and figures go")
     test: PathOrUrl | None = Field(None, description="Test photos; else the source is split")
-    methods: list[str] = Field([], description="Those to run; else all")
-    seeds: PositiveInt = Field(3, description="Runs of each")
+    methods: list[str] = Field([], description="The methods to run; else all")
+    seeds: PositiveInt = Field(3, description="Runs of each method")
     low_shot: int | None = Field(None, ge=2, description="People to cut down to one photo; else a quarter")
     embedder: PathOrUrl | None = Field(None, description="As for train; then only classifiers are compared")
     detector: PathOrUrl | None = Field(None, description="As for ingest")

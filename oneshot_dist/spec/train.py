@@ -1,23 +1,18 @@
 """The settings of `oneshot train`."""
 
 import math
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from oneshot_dist.spec.base import Device, MetricsSpec, PathOrUrl, Settings, Share
+from oneshot_dist.spec.base import Device, MetricsSpec, PairPhotos, PathOrUrl, Settings, Share
 
-EmbedderPixels = Literal["auto", "raw", "signed", "unit", "raw_bgr", "signed_bgr", "unit_bgr"]
-EMBEDDER_PIXELS_HELP = (
-    "What the ONNX graph takes: 0 to 255 (raw), -1 to 1 (signed) or 0 to 1 (unit); add _bgr for BGR"
-)
+EmbedderPixels = Annotated[
+    Literal["auto", "raw", "signed", "unit", "raw_bgr", "signed_bgr", "unit_bgr"],
+    Field(
+        description="The ONNX input: 0 to 255 (raw), -1 to 1 (signed) or 0 to 1 (unit); _bgr means BGR"
+    ),
+]
 
 
 class Network(Settings):
@@ -40,16 +35,22 @@ class Schedule(Settings):
     USUAL_EPOCHS: ClassVar[int]
 
     epochs: PositiveInt | None = Field(
-        None, description="Else 30 in phase one, 5 in two, and at least 300 steps"
+        None,
+        description="Passes over the photos, repeats included; else 30 in phase one and 5 in phase two, "
+        "and at least 300 steps",
     )
     steps: PositiveInt | None = Field(None, description="Train for exactly this many steps instead")
     batch_size: int = Field(ge=2, description="Photos a step, over all workers")
-    learning_rate: PositiveFloat = Field(description="The peak; it warms up, then falls as a cosine")
+    learning_rate: PositiveFloat = Field(description="The peak rate; it warms up, then falls as a cosine")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD momentum")
     weight_decay: NonNegativeFloat = Field(description="SGD weight decay")
     sample_rate: float = Field(1.0, gt=0, le=1, description="The share of the classes in each step's softmax")
     bf16_momentum: bool = Field(False, description="Keep the head's momentum in bf16, to fit more people")
-    accumulation: PositiveInt = Field(1, description="Put each batch through the backbone in this many parts")
+    accumulation: PositiveInt = Field(
+        1,
+        description="Put each batch through the backbone in this many parts; "
+        "phase two uses it only with update_features",
+    )
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
@@ -84,10 +85,10 @@ class PhaseOne(Schedule):
     centre_weight: NonNegativeFloat = Field(0.0, description="Weight of the centre loss")
     sgm_weight: NonNegativeFloat = Field(0.0, description="Weight of the squared gradient magnitude loss")
     margin: Literal["none", "cosface", "arcface", "sphereface"] = Field(
-        "none", description="none, cosface, arcface or sphereface"
+        "none", description="The margin on the target class's logit"
     )
     margin_size: NonNegativeFloat | None = Field(
-        None, description="Else 0.4 for CosFace, 0.5 for ArcFace, 4 for SphereFace"
+        None, description="The margin's size; else 0.4 for CosFace, 0.5 for ArcFace, 4 for SphereFace"
     )
     margin_scale: PositiveFloat = Field(
         64.0, description="CosFace and ArcFace logits are this times a cosine"
@@ -119,7 +120,9 @@ class PhaseTwo(Schedule):
     oversample: PositiveInt | None = Field(
         None, description="Repeats of each low-shot photo; else enough to match the average base person"
     )
-    start: Literal["means", "random"] = Field("means", description="Where the class weights start")
+    start: Literal["means", "random"] = Field(
+        "means", description="Start class weights at each person's mean feature, or at random"
+    )
     update_features: bool = Field(False, description="Go on training the backbone too")
     feature_length: PositiveFloat | None = Field(
         32.0, description="Features are scaled to this length; null leaves them as they are"
@@ -128,9 +131,7 @@ class PhaseTwo(Schedule):
 
 
 class ClassifierSpec(Settings):
-    kind: Literal["mlr", "knn", "hybrid", "ntuple"] = Field(
-        "mlr", description="What picks the candidate: mlr, knn, hybrid or ntuple"
-    )
+    kind: Literal["mlr", "knn", "hybrid", "ntuple"] = Field("mlr", description="What picks the candidate")
     corrected: bool = Field(True, description="Correct each person for their impostors and number of photos")
     views: bool = Field(True, description="Average mirrored and shifted views into a mean of few photos")
     neighbours: PositiveInt = Field(5, description="Most photos of each person that KNN keeps")
@@ -139,16 +140,21 @@ class ClassifierSpec(Settings):
 
 class NTupleSpec(Settings):
     kind: Literal["continuous", "compiled", "standard"] = Field(
-        "continuous", description="continuous, compiled or standard"
+        "continuous", description="The variant of the n-tuple classifier"
     )
-    metric: Literal["manhattan", "euclidean"] = Field("manhattan", description="manhattan or euclidean")
+    metric: Literal["manhattan", "euclidean"] = Field("manhattan", description="The distance between tuples")
     best_first: bool = Field(
         False, description="On a CPU, skip people who cannot win; the answers are the same"
     )
     tuples: PositiveInt = Field(128, description="m, the number of tuples")
     tuple_size: int = Field(4, ge=1, le=32768, description="n, the values in a tuple")
     vectors: int = Field(5, ge=1, le=64, description="Vectors kept for every person")
-    levels: int | None = Field(None, ge=2, le=256, description="Else 8 for compiled, 2 for standard")
+    levels: int | None = Field(
+        None,
+        ge=2,
+        le=256,
+        description="Levels of each value in a lookup table; else 8 for compiled, 2 for standard",
+    )
     table_gib: PositiveFloat = Field(4.0, description="A larger lookup table is refused")
 
 
@@ -165,9 +171,7 @@ class ThresholdSpec(Settings):
 
 class VerificationSpec(Settings):
     pairs: PathOrUrl | None = Field(None, description="LFW's pairs.txt or an InsightFace .bin to verify on")
-    photos: PathOrUrl | None = Field(
-        None, description="The people's folders; else looked for beside pairs.txt"
-    )
+    photos: PairPhotos = None
     steps: PositiveInt = Field(2000, description="Steps between verifications, besides one at the end")
 
 
@@ -187,12 +191,12 @@ class TrainSpec(Settings):
     embedder: PathOrUrl | None = Field(
         None, description="sface, pixels or an ONNX file, in place of phase one"
     )
-    embedder_pixels: EmbedderPixels = Field("auto", description=EMBEDDER_PIXELS_HELP)
+    embedder_pixels: EmbedderPixels = "auto"
     workers: PositiveInt | None = Field(None, description="Training workers; else one a GPU, or one")
     max_workers: PositiveInt | None = Field(
         None, description="Use up to this many as the cluster grows and shrinks"
     )
-    device: Device = Field("auto", description="auto uses GPUs if there are any")
+    device: Device = "auto"
     seed: NonNegativeInt = Field(0, description="Seeds every random choice")
     base_photos: int = Field(4, ge=1, description="People with fewer photos than this are low-shot")
     network: Network = Network()

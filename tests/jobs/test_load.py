@@ -1,11 +1,10 @@
-import re
 from pathlib import Path
 
 import pytest
 
 from oneshot_dist.commands.reproduce.methods import METHODS
 from oneshot_dist.jobs.load import read_job_file
-from oneshot_dist.spec.building import SPECS, build_spec, setting_names
+from oneshot_dist.spec.building import build_spec
 from tests.support.commands import oneshot, refused
 from tests.support.patterns import save_pattern
 
@@ -82,9 +81,3 @@ def test_the_shipped_chain_runs(gallery, tmp_path):
     ]
     summary = oneshot("run", PROJECT / "jobs/chain.yaml", *settings)
     assert summary["4 evaluate"]["naming"]["named"] == summary["5 tag"]["named"] == 1
-
-
-def test_the_manual_lists_exactly_the_settings_that_exist():
-    listed = set(re.findall(r"^\| `([\w.]+)` \|", (PROJECT / "docs/settings.md").read_text(), re.MULTILINE))
-    names = {name for kind in SPECS.values() for name in setting_names(kind)} - {"job"}
-    assert listed == names

@@ -30,10 +30,11 @@ class Method(NamedTuple):
     classifier: str = "softmax"  # whose answers and confidence are measured
     verification: float | None = None  # tables 1 and 3, in percent
     coverage: tuple[float, float | None] | None = None  # table 4, at 99% and 99.9% precision
+    has_paper_settings: bool = False  # if so, it has a spec in jobs/paper
 
 
 def _paper(title: str, settings: dict[str, Any], **published: Any) -> Method:
-    return Method(title, _PAPER | settings, **published)
+    return Method(title, _PAPER | settings, has_paper_settings=True, **published)
 
 
 METHODS = {
