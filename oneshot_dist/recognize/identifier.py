@@ -12,7 +12,7 @@ from oneshot_dist.execution.cluster import local_cores
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.boxes import whole_pixels
 from oneshot_dist.faces.detect.geometry import Faces
-from oneshot_dist.faces.quality import is_recognisable
+from oneshot_dist.formats.model.threshold import can_be_named, decide_naming
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Detections
 from oneshot_dist.recognize.detector_choice import DetectorChoice
@@ -96,12 +96,13 @@ class Identifier:
         candidates, seconds = (
             self._people.take(matches[name].numpy()).to_pylist() for name in ("row", "ntuple_row")
         )
+        threshold = self._manifest.threshold
+        is_nameable = can_be_named([box[2] for box in sighting.boxes], sighting.qualities, MIN_FACE)
+        naming = decide_naming(matches["score"].numpy(), threshold.value, threshold.review, is_nameable)
         faces = []
-        for at, box in enumerate(sighting.boxes):
+        for at, (box, quality) in enumerate(zip(sighting.boxes, sighting.qualities, strict=True)):
             score, candidate = float(matches["score"][at]), candidates[at]
-            quality = sighting.qualities[at]
-            is_nameable = box[2] >= MIN_FACE and is_recognisable(quality)
-            decision = self._manifest.threshold.decide(score) if is_nameable else "unknown"
+            decision = "named" if naming.named[at] else "review" if naming.review[at] else "unknown"
             person = candidate if decision == "named" else {}
             opinions = candidate["name"], score, seconds[at]["name"], float(matches["ntuple_rank_score"][at])
             faces.append(

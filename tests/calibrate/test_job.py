@@ -63,3 +63,14 @@ def test_review_decisions_set_the_threshold(model, tmp_path):
     assert "at least 268 right names" in refused("calibrate", model, tmp_path / "results")
     judge(range(280))
     assert 0.85 < oneshot("calibrate", model, tmp_path / "results")["threshold"] <= 0.95
+
+
+def test_decisions_on_faces_too_poor_to_name_are_not_counted(model, tmp_path):
+    results = tmp_path / "results"
+    night(results, model, {"clear": [(3, 0.95)]}, quality=0.9)
+    night(results, model, {"blurred": [(3, 0.95)]}, quality=0.1)
+    person = Model.open(Location.of(model)).person(3)["person_id"]
+    lines = ["face_id,decision,person_id", f"clear 0,yes,{person}", f"blurred 0,no,{person}"]
+    (tmp_path / "decisions.csv").write_text("\n".join(lines))
+    oneshot("review", "import", model, results, tmp_path / "decisions.csv")
+    assert ": 1 decisions, 1 of them" in refused("calibrate", model, results)

@@ -60,11 +60,10 @@ def lowest_supported_score(
 def _tally(model: Model, results: Results) -> np.ndarray:
     manifest, resolver, counts = results.manifest, NameResolver(results), np.zeros((3, len(_EDGES) - 1), int)
     galleries = [key for key, each in manifest.namings.items() if each.training == model.manifest.id]
-    usable = pc.field("gallery").isin(pa.array(galleries, pa.string())) & (
-        pc.field("width") >= manifest.min_face
-    )
+    is_of_model = pc.field("gallery").isin(pa.array(galleries, pa.string()))
     for bucket in results.buckets:
-        rows = resolver.decide(results.read(bucket, DECIDING).filter(usable))
+        rows = results.read(bucket, DECIDING).filter(is_of_model)
+        rows = resolver.decide(rows.filter(resolver.is_nameable(rows)))
         judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
         right = judged.filter(pc.equal(judged["person_id"], resolver.current(judged["candidate_id"])))
         counts += [

@@ -8,6 +8,7 @@ import pyarrow as pa
 from oneshot_dist.commands.evaluate.measures import CLASSIFIERS, Groups, at_threshold, best_recall, closed_set
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.model.threshold import decide_naming
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shards
 from oneshot_dist.messages import notice
@@ -56,11 +57,7 @@ def _measure(model: Model, faces: pa.Table, groups: Groups) -> dict[str, Any]:
             group: closed_set(correct[member], scores[member], photos)
             for group, (member, photos) in groups.items()
         } | {"recall_at_99": best_recall(correct, scores, known)}
-    threshold, scores = model.manifest.threshold, faces["score"].to_numpy()
-    named, worth_a_look = (
-        scores >= (np.inf if least is None else least) for least in (threshold.value, threshold.review)
-    )
-    naming = at_threshold(faces["row"].to_numpy() == truth, named, known)
-    return summary | {
-        "naming": {"threshold": threshold.value, **naming, "review": int((worth_a_look & ~named).sum())}
-    }
+    threshold = model.manifest.threshold
+    naming = decide_naming(faces["score"], threshold.value, threshold.review)
+    figures = at_threshold(faces["row"].to_numpy() == truth, naming.named, known)
+    return summary | {"naming": {"threshold": threshold.value, **figures, "review": int(naming.review.sum())}}

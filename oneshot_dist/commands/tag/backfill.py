@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oneshot_dist.formats.model.threshold import decide_naming
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.snapshot import Results, without_paths
 from oneshot_dist.formats.tables import look_up, read_table, with_column
@@ -63,7 +64,7 @@ class Backfill:
         if difference.likeness is None:
             return departed.to_numpy()
         manifest, scores = self._model.manifest, faces["score"].to_numpy()
-        unnamed = scores < (np.inf if manifest.threshold.value is None else manifest.threshold.value)
+        unnamed = ~decide_naming(scores, manifest.threshold.value).named
         # To take a named face, a newcomer must be as near to it as its person is. Those two then have
         # a cosine of about the score squared, give or take the scatter of what is left of each.
         least = scores**2 - _DEVIATIONS * manifest.scoring.impostor_spread * (1 - scores**2)

@@ -1,9 +1,16 @@
-"""A model's threshold, with the evidence behind it, so that it can follow the gallery's size."""
+"""A model's threshold, the evidence behind it, and the rule that turns a score into a name.
+
+The evidence is stored so that the threshold can be fitted again when the gallery's size changes.
+"""
 
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel
+
+from oneshot_dist.faces.quality import LEAST_QUALITY
 
 
 class Evidence(BaseModel):
@@ -55,11 +62,38 @@ class Threshold(BaseModel):
     goal: NamingGoal
     evidence: Evidence
 
-    def decide(self, score: float) -> str:
-        levels = {"named": self.value, "review": self.review}
-        return next(
-            (word for word, least in levels.items() if least is not None and score >= least), "unknown"
-        )
-
     def summary(self) -> dict[str, Any]:
         return {"threshold": self.value, "review_threshold": self.review, "threshold_basis": self.basis}
+
+
+class Naming(NamedTuple):
+    """Two masks over some faces. A face that is in neither is unknown."""
+
+    named: np.ndarray
+    review: np.ndarray
+
+
+def can_be_named(widths: ArrayLike, qualities: ArrayLike, least_width: int) -> np.ndarray:
+    """Returns which faces are wide and clear enough to name. A missing quality holds no face back."""
+    return (_floats(widths) >= least_width) & ~(_floats(qualities) < LEAST_QUALITY)
+
+
+def decide_naming(
+    scores: ArrayLike,
+    threshold: ArrayLike | None,
+    review: ArrayLike | None = None,
+    is_nameable: np.ndarray | bool = True,
+) -> Naming:
+    """Decides which faces are named and which are left for review.
+
+    Each level is one value, or one for every face. No score reaches a level that is missing.
+    """
+    named, reaches_review = (
+        (_floats(scores) >= _floats(level)) & is_nameable for level in (threshold, review)
+    )
+    return Naming(named, reaches_review & ~named)
+
+
+def _floats(values: ArrayLike | None) -> np.ndarray:
+    """Returns float32, as results store it, so that all callers agree. Nulls become NaN."""
+    return np.asarray(values, np.float32)

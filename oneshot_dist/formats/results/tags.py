@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.faces.quality import LEAST_QUALITY
+from oneshot_dist.formats.model.threshold import can_be_named, decide_naming
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.tables import look_up, read_table
 
@@ -24,10 +25,8 @@ class NameResolver:
         manifest, decisions = results.manifest, results.decisions()
         namings = list(manifest.namings.values())
         self._min_face, self._galleries = manifest.min_face, pa.array(list(manifest.namings), pa.string())
-        self._levels = [
-            pa.array([float("inf") if each is None else each for each in levels], pa.float32())
-            for levels in ([each.threshold for each in namings], [each.review for each in namings])
-        ]
+        self._thresholds = pa.array([naming.threshold for naming in namings], pa.float32())
+        self._reviews = pa.array([naming.review for naming in namings], pa.float32())
         merged = namings[-1].merged if namings else {}
         self._merged = pa.array(merged.keys(), pa.string()), pa.array(merged.values(), pa.string())
         # The newest comes first, so its name for a person is the one found.
@@ -40,15 +39,9 @@ class NameResolver:
 
     def decide(self, rows: pa.Table) -> pa.Table:
         """Adds `decision`, `person_id` and `person` to a table with the `DECIDING` columns."""
-        naming = pc.index_in(rows["gallery"], self._galleries)
-        is_nameable = pc.and_(
-            pc.greater_equal(rows["width"], self._min_face),
-            pc.greater_equal(rows["quality"], LEAST_QUALITY).fill_null(True),
-        )
-        named, doubtful = (
-            pc.and_(pc.greater_equal(rows["score"], pc.take(levels, naming)), is_nameable)
-            for levels in self._levels
-        )
+        galleries = pc.index_in(rows["gallery"], self._galleries)
+        levels = self._thresholds.take(galleries), self._reviews.take(galleries)
+        naming = decide_naming(rows["score"], *levels, self.is_nameable(rows))
         candidates = self.current(rows["candidate_id"])
         confirmed = self.current(
             look_up(rows["face_id"], self._confirmed["face_id"], self._confirmed["person_id"])
@@ -56,8 +49,8 @@ class NameResolver:
         cases = {
             "confirmed": pc.is_valid(confirmed),
             "rejected": pc.is_in(_pairs(rows["face_id"], candidates), self._rejected),
-            "named": named,
-            "review": doubtful,
+            "named": naming.named,
+            "review": naming.review,
             "unknown": pc.is_valid(rows["face_id"]),
         }
         decision = pc.case_when(pc.make_struct(*cases.values(), field_names=list(cases)), *cases)
@@ -67,6 +60,10 @@ class NameResolver:
             .append_column("person_id", ids)
             .append_column("person", self.names(ids))
         )
+
+    def is_nameable(self, rows: pa.Table) -> np.ndarray:
+        """Returns which rows are faces that a high enough score would name."""
+        return can_be_named(rows["width"], rows["quality"], self._min_face)
 
     def names(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
         return look_up(self.current(ids), self._people["person_id"], self._people["name"])
