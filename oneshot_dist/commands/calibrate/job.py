@@ -20,6 +20,7 @@ from oneshot_dist.recognize.calibration.score_stats import ScoreStats
 from oneshot_dist.recognize.calibration.threshold import fit_threshold, least_recall, people_lacking
 from oneshot_dist.recognize.embedder import local_device
 from oneshot_dist.recognize.scoring.scorer_stage import features_of
+from oneshot_dist.recognize.scoring.scores import paired_scores
 from oneshot_dist.recognize.shard_scoring import embed_shards
 from oneshot_dist.spec import CalibrateSpec
 
@@ -99,6 +100,7 @@ def _gather(model: Model, features: Tensor, truth: np.ndarray, labels: np.ndarra
         trials.update(tried, centres, offsets)
         here = np.isin(truth, tried)
         rows = np.searchsorted(tried, truth[here])
-        genuine.append((features.cpu().numpy()[here] * centres[rows]).sum(1) - offsets[rows])
-    evidence = trials.evidence(torch.from_numpy(np.concatenate(genuine)), Ranks())
+        pairs = features.cpu().numpy()[here], centres[rows], offsets[rows]
+        genuine.append(paired_scores(*map(torch.from_numpy, pairs)))
+    evidence = trials.evidence(torch.cat(genuine), Ranks())
     return evidence.model_copy(update={"from_sample": True})

@@ -8,6 +8,7 @@ from oneshot_dist.formats.model.threshold import Evidence
 from oneshot_dist.formats.shards.shard_set import STRANGER
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
+from oneshot_dist.recognize.scoring.scores import score_matrix
 
 TRIAL_PEOPLE = 1024
 _PHOTOS_EACH = 4
@@ -43,7 +44,7 @@ class ScoreStats:
         for faces, own in zip(
             self._faces.split(_FACES_A_PASS), self._classes.split(_FACES_A_PASS), strict=True
         ):
-            scores, is_own = (faces @ directions.T).sub_(lower), own[:, None] == classes
+            scores, is_own = score_matrix(faces, directions, lower), own[:, None] == classes
             scores.masked_fill_(is_own, 0)
             self._moments[0] += scores.numel() - is_own.sum()
             self._moments[1:] += torch.stack([scores.sum(), scores.square().sum()])

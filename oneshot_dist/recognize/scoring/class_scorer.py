@@ -13,12 +13,12 @@ from oneshot_dist.formats.model.scoring import ClassifierChoice
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.ntuple.classifier import TupleTable, dequantize, quantize
 from oneshot_dist.ntuple.rule import Rule
+from oneshot_dist.recognize.scoring.scores import paired_scores
 
 # For each face and each classifier NAME among mlr, ntuple and knn:
 #   NAME_row    its best class
 #   NAME_rank_score  what it ranks by: a logit, 1 less a ratio of distances, a cosine
-#   NAME_score  the cosine with that person's mean feature, less their offset. Unlike a softmax
-#               probability it means the same for a stranger as for anyone, whoever else is enrolled.
+#   NAME_score  the face's score with that class, as `scores.py` defines it
 # With knn comes `other_logits`, the log-sum-exp of the MLR's other logits.
 Matches = dict[str, Tensor]
 
@@ -121,7 +121,7 @@ class _LoadedChunk:
             others = logits.mul_(lengths[:, None]).scatter_(1, rows[:, None], -torch.inf)
             matches["other_logits"] = others.logsumexp(1)
         for name, (merits, rows) in picks.items():
-            scores = (directions * self._centres[rows]).sum(1) - self._offsets[rows]
+            scores = paired_scores(directions, self._centres[rows], self._offsets[rows])
             matches |= {
                 f"{name}_row": rows + self._first,
                 f"{name}_rank_score": merits,

@@ -7,6 +7,7 @@ from torch import Tensor
 from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.formats.model.classes import Chunk
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.scoring.scores import score_matrix
 
 _FACES_A_PASS = 4096
 _CLASSES_A_PASS = 2048  # few enough to stay in the cache once they are widened
@@ -26,7 +27,7 @@ def nearest_others(model: Model, faces: Tensor, own: np.ndarray) -> tuple[np.nda
         for classes, centres, offsets in zip(*slabs, strict=True):
             for at in range(0, len(faces) if len(classes) else 0, _FACES_A_PASS):
                 some = slice(at, at + _FACES_A_PASS)
-                scores = torch.addmm(offsets, faces[some], centres.float().T, beta=-1)
+                scores = score_matrix(faces[some], centres, offsets)
                 found = scores.masked_fill_(owners[some, None] == classes, -torch.inf).max(1)
                 rows[some] = torch.where(found.values > best[some], classes[found.indices], rows[some])
                 best[some] = torch.maximum(best[some], found.values)
