@@ -13,7 +13,8 @@ from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.files.photos import read_photo_file
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.recognize.identifier import Face, FaceExtractor, Identifier
+from oneshot_dist.recognize.extractor import FaceExtractor
+from oneshot_dist.recognize.identifier import Face, Identifier
 from oneshot_dist.recognize.onnx_export import export_embedder
 
 __all__ = ["Face", "FaceModel", "OneShotError"]
@@ -36,11 +37,10 @@ class FaceModel:
 
     def identify(self, image: PathLike | bytes | np.ndarray) -> list[Face]:
         """The faces in a file, in a file's bytes, or in upright RGB bytes of shape [height, width, 3]."""
-        model, device = self._model, self._device
-        look, name = self._loaded = self._loaded or (
-            FaceExtractor(model, self._detector, device),
-            Identifier(model, device),
-        )
+        if not self._loaded:
+            extractor = FaceExtractor.local(self._model, self._detector, self._device)
+            self._loaded = extractor, Identifier(self._model, self._device)
+        extractor, identifier = self._loaded
         if isinstance(image, np.ndarray):
             if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
                 raise OneShotError(
@@ -49,7 +49,7 @@ class FaceModel:
             image = np.ascontiguousarray(image)
         file = None if isinstance(image, bytes | np.ndarray) else Location.of(image)
         try:
-            return name(look(read_photo_file(file.url, file.entry().size) if file else image))  # type: ignore[arg-type]
+            return identifier(extractor(read_photo_file(file.url, file.entry().size) if file else image))  # type: ignore[arg-type]
         except BadImageError as error:
             raise OneShotError(f"{file or 'the image'}: {error.detail}") from None
 

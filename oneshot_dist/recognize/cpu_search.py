@@ -25,6 +25,10 @@ class Detections(NamedTuple):
     faces: Faces
     crops: np.ndarray | Tensor  # [faces, size, size, 3] bytes
 
+    def pixel_boxes(self) -> list[tuple[int, int, int, int]]:
+        """Returns the left, top, width and height of every face, in whole pixels."""
+        return whole_pixels(self.faces.boxes, self.width, self.height).tolist()
+
     def rows(self, file: Row) -> list[Row]:
         """One for each face."""
         image = file | {
@@ -35,7 +39,6 @@ class Detections(NamedTuple):
             "orientation": self.orientation,
         }
         where = f"{file['path']} {file.get('member')} {file.get('moment')} {self.content}"
-        boxes = whole_pixels(self.faces.boxes, self.width, self.height).tolist()
         points, confidences = self.faces.landmarks.reshape(-1, 10).tolist(), self.faces.confidences.tolist()
         return [
             image
@@ -45,7 +48,7 @@ class Detections(NamedTuple):
                 "landmarks": marks,
                 "detection_score": score,
             }
-            for box, marks, score in zip(boxes, points, confidences, strict=True)
+            for box, marks, score in zip(self.pixel_boxes(), points, confidences, strict=True)
         ]
 
 

@@ -9,11 +9,8 @@ from torch import Tensor
 from oneshot_dist.faces.quality import face_spectra, recognisability
 
 
-def face_qualities(crops: np.ndarray | Tensor, landmarks: np.ndarray, confidences: np.ndarray) -> list[float]:
+def face_qualities(crops: Tensor, landmarks: np.ndarray, confidences: np.ndarray) -> list[float]:
     """The pixels stay on their device. Only their spectra come back, in one transfer for the batch."""
-    if isinstance(crops, Tensor):
-        as_floats = partial(torch.as_tensor, dtype=torch.float32, device=crops.device)
-        spectra = face_spectra(crops, as_floats).cpu().numpy()
-    else:
-        spectra = face_spectra(crops)
+    as_floats = partial(torch.as_tensor, dtype=torch.float32, device=crops.device)
+    spectra = face_spectra(crops, as_floats).cpu().numpy()
     return recognisability(spectra, crops.shape[1], landmarks, confidences).quality.tolist()

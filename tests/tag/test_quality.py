@@ -11,12 +11,14 @@ from PIL import Image
 from oneshot_dist.api import FaceModel
 from oneshot_dist.commands.tag.appearances import appearances
 from oneshot_dist.execution.workers import WorkerResources
+from oneshot_dist.faces.quality import face_spectra, recognisability
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.tables import read_table
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch
 from oneshot_dist.recognize.detector_choice import DetectorChoice
+from oneshot_dist.recognize.extractor import EmbeddedFaces
 from oneshot_dist.recognize.quality import face_qualities
 from tests.support.commands import exported, oneshot, read_csv, refused
 from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments
@@ -122,10 +124,14 @@ def test_an_appearance_is_named_from_a_recognisable_frame(real, search):
     pictures = [blurred(photo), blurred(photo), Image.open(photo), blurred(photo)]
     # The blurred frames share a feature, so they are the most typical ones.
     features = torch.tensor([[1, 0.0], [1, 0], [0.8, 0.6], [1, 0]])
-    frames = [
-        (SimpleNamespace(moment=second, until=second + 1), search.frame(np.asarray(picture)), feature[None])
-        for second, (picture, feature) in enumerate(zip(pictures, features, strict=True))
-    ]
+    frames = []
+    for second, (picture, feature) in enumerate(zip(pictures, features, strict=True)):
+        found = search.frame(np.asarray(picture))
+        qualities = face_qualities(
+            torch.from_numpy(found.crops), found.faces.landmarks, found.faces.confidences
+        )
+        frame = SimpleNamespace(moment=second, until=second + 1)
+        frames.append((frame, EmbeddedFaces(found, feature[None], qualities)))
     evidence = Model.open(Location.of(real.model)).manifest.threshold.evidence
     ((row, _),) = appearances(frames, {"path": "clip.mp4"}, evidence)
     assert (row["start"], row["moment"], row["end"]) == (0, 2, 4) and row["quality"] > 0.5
@@ -138,7 +144,7 @@ def test_quality_falls_with_blur_and_is_the_same_for_tensors(real, search):
     faces = search.frame(np.asarray(Image.open(photo))).faces.select([0] * 5)
     crops = [search.frame(np.asarray(blurred(photo, sigma))).crops[0] for sigma in (0.5, 2, 4, 6)]
     crops = np.stack([*crops, np.zeros_like(crops[0])])
-    qualities = face_qualities(crops, faces.landmarks, faces.confidences)
+    qualities = recognisability(face_spectra(crops), 112, faces.landmarks, faces.confidences).quality.tolist()
     assert qualities == sorted(qualities, reverse=True) and qualities[0] > 0.9 and qualities[-1] == 0
     of_tensors = face_qualities(torch.from_numpy(crops), faces.landmarks, faces.confidences)
     assert of_tensors == pytest.approx(qualities, abs=1e-3)

@@ -3,7 +3,6 @@
 import heapq
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from oneshot_dist.files.photos import list_photos, read_photo_file
 from oneshot_dist.files.storage import FileEntry, Location, map_threaded
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch
-from oneshot_dist.recognize.identifier import EmbeddedFaces, Face, FaceExtractor, Identifier
+from oneshot_dist.recognize.extractor import EmbeddedFaces, FaceExtractor
+from oneshot_dist.recognize.identifier import Face, Identifier
 
 
 def diff(
@@ -30,7 +30,7 @@ def diff(
     if not files:
         raise OneShotError(f"{corpus}: no photos found")
     sights = {(each.manifest.embedder_id, str(each.manifest.detector)): each for each in (before, after)}
-    lookers = [FaceExtractor(model, detector, "auto") for model in sights.values()]  # usually one
+    lookers = [FaceExtractor.local(model, detector, "auto") for model in sights.values()]  # usually one
     name_before, name_after = Identifier(before, "auto"), Identifier(after, "auto")
     photos, faces, changes = 0, 0, []
     for url, old_sighting, new_sighting in _look(sorted(files), lookers):
@@ -45,19 +45,20 @@ def _look(
 ) -> Iterator[tuple[str, EmbeddedFaces, EmbeddedFaces]]:
     """What the first and the last looker see, in each photo that both can use."""
 
-    def read(file: FileEntry) -> bytes:
-        with suppress(BadImageError):
+    def read(file: FileEntry) -> bytes | BadImageError:
+        try:
             return read_photo_file(file.url, file.size)
-        return b""  # which no looker can use
+        except BadImageError as error:
+            return error
 
     with Bars() as bars:
         for start in range(0, len(files), CpuFaceSearch.GROUP):
             group = files[start : start + CpuFaceSearch.GROUP]
             images = map_threaded(read, group)
-            seen = [looker.at_files(images) for looker in lookers]
-            yield from (
-                (group[at].url, first, seen[-1][at]) for at, first in seen[0].items() if at in seen[-1]
-            )
+            embedded = [looker.embed(looker.detect(images)) for looker in lookers]
+            for file, first, last in zip(group, embedded[0], embedded[-1], strict=True):
+                if isinstance(first, EmbeddedFaces) and isinstance(last, EmbeddedFaces):
+                    yield file.url, first, last
             bars.show("Comparing", start + len(group), len(files))
 
 

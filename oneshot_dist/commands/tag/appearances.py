@@ -12,8 +12,8 @@ from oneshot_dist.faces.boxes import overlaps
 from oneshot_dist.faces.quality import is_recognisable
 from oneshot_dist.files.video import Frame
 from oneshot_dist.formats.model.threshold import Evidence
-from oneshot_dist.recognize.cpu_search import Detections, Row
-from oneshot_dist.recognize.quality import face_qualities
+from oneshot_dist.recognize.cpu_search import Row
+from oneshot_dist.recognize.extractor import EmbeddedFaces
 
 _GAP_SECONDS = 1.0  # a face may be missed for this long
 _OVERLAP = 0.2
@@ -49,18 +49,17 @@ class _Appearance:
 
 
 def appearances(
-    frames: Iterable[tuple[Frame, Detections, Tensor | None]], file: Row, strangers: Evidence
+    frames: Iterable[tuple[Frame, EmbeddedFaces]], file: Row, strangers: Evidence
 ) -> list[tuple[Row, Tensor]]:
     """A row and a feature for each, in order of their starts."""
     ended: list[tuple[Row, Tensor]] = []
     current: list[_Appearance] = []
-    for frame, seen, features in frames:
+    for frame, faces in frames:
         ended += [each.best() for each in current if frame.moment - each.end > _GAP_SECONDS]
         current = [each for each in current if frame.moment - each.end <= _GAP_SECONDS]
-        if features is None:
+        if not len(faces.features):
             continue
-        features, boxes, owners = features.cpu(), seen.faces.boxes, {}
-        qualities = face_qualities(seen.crops, seen.faces.landmarks, seen.faces.confidences)
+        features, boxes, owners = faces.features.cpu(), faces.detections.faces.boxes, {}
         if current:
             cosines = (
                 normalize(features) @ normalize(torch.stack([each.total for each in current])).T
@@ -70,14 +69,14 @@ def appearances(
                 in_place, _LIKE_IN_PLACE, _LIKE_ANYWHERE
             )
             # Unrecognisable faces resemble one another, so only its place can link one to an appearance.
-            is_poor = np.array([not is_recognisable(quality) for quality in qualities])
+            is_poor = np.array([not is_recognisable(quality) for quality in faces.qualities])
             needed[is_poor[:, None] & ~in_place] = np.inf
             owners = _pair_off(cosines - needed)
-        for face, row in enumerate(seen.rows(file | {"moment": frame.moment})):
+        for face, row in enumerate(faces.rows(file | {"moment": frame.moment})):
             if face not in owners:
                 owners[face] = len(current)
                 current.append(_Appearance(frame.moment))
-            current[owners[face]].add(frame, row | {"quality": qualities[face]}, boxes[face], features[face])
+            current[owners[face]].add(frame, row, boxes[face], features[face])
     return sorted(
         ended + [each.best() for each in current], key=lambda each: (each[0]["start"], each[0]["left"])
     )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
 import cv2
@@ -23,11 +23,10 @@ from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.files.media import Image, is_tar, read_images
 from oneshot_dist.files.video import is_video, sampled_frames
 from oneshot_dist.formats.results.snapshot import DETECTIONS
-from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Detections, Row
+from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Row
 from oneshot_dist.recognize.detector_choice import DetectorChoice
-from oneshot_dist.recognize.embedder import Embedder
+from oneshot_dist.recognize.extractor import EmbeddedFaces, FaceExtractor
 from oneshot_dist.recognize.gpu_search import GpuFaceSearch
-from oneshot_dist.recognize.quality import face_qualities
 from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
 from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Scorer
 
@@ -50,16 +49,16 @@ class Tagger:
         model, self._detector_choice, self._device = scorers.model, detector_choice, resources.device
         self._manifest, self._video_rate = model.manifest, video_rate
         self._scorer = Scorer(resources, scorers, 0)
-        self._embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
         search = GpuFaceSearch if resources.device == "cuda" and detector_choice.detector else CpuFaceSearch
-        self._search = search(detector_choice, model.manifest.crop_size, resources)
+        self._extractor = FaceExtractor(model, detector_choice, resources, search)
+        self._group_size = search.GROUP
         self._readers = ThreadPoolExecutor(_READERS)
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def __call__(self, work: pa.Table) -> pa.Table:
         """`work` is files to search, or the stored rows of files to score again."""
         self._seconds.clear()
-        rows, features = [], [torch.zeros(0, self._manifest.dims, device=self._device)]
+        rows, features = [], [self._extractor.no_features]
         look = self._again if FEATURE in work.column_names else self._fresh
         for some_rows, some_features in look(work.to_pylist()):
             rows += some_rows
@@ -75,16 +74,11 @@ class Tagger:
         files = [file | {"detector": self._detector_choice.name, "rescored": False} for file in files]
         for group in self._groups(self._images([file for file in files if not is_video(file["path"])])):
             with self._timed("detect"):
-                readable = [data for _, (_, data) in group if isinstance(data, bytes)]
-                searched = iter(self._search.images(readable))
-                seen = [next(searched) if isinstance(data, bytes) else data for _, (_, data) in group]
-            rows = [
-                row
-                for (file, (member, _)), each in zip(group, seen, strict=True)
-                for row in _rows(file | {"member": member}, each)
-            ]
-            crops = [image.crops for image in seen if isinstance(image, Detections) and len(image.crops)]
-            yield rows, self._embed([row for row in rows if row.get("face_id")], crops)
+                detected = self._extractor.detect([data for _, (_, data) in group])
+            with self._timed("embed"):
+                embedded = self._extractor.embed(detected)
+            for (file, (member, _)), faces in zip(group, embedded, strict=True):
+                yield _found(file | {"member": member}, faces)
         for file in files:
             if is_video(file["path"]):
                 with self._timed("video"):
@@ -108,24 +102,21 @@ class Tagger:
                 for file, image in images:
                     group.append((file, image))
                     held += len(image[1]) if isinstance(image[1], bytes) else 0
-                    if len(group) == self._search.GROUP or held > _GROUP_BYTES:
+                    if len(group) == self._group_size or held > _GROUP_BYTES:
                         break
             if not group:
                 return
             yield group
 
     def _video(self, file: Row) -> Found:
-        def looked_at() -> Iterator[Any]:
-            for frame in sampled_frames(file["path"], self._video_rate):
-                seen = self._search.frame(frame.pixels, frame.content)
-                yield frame, seen, self._embedder(seen.crops) if len(seen.crops) else None
-
         try:
             if not self._detector_choice.detector:
                 raise BadImageError("not_a_crop", "video needs a detector; add --detector yunet")
-            faces = appearances(looked_at(), file, self._manifest.threshold.evidence)
+            frames = sampled_frames(file["path"], self._video_rate)
+            embedded = ((frame, self._extractor(frame.pixels, frame.content)) for frame in frames)
+            faces = appearances(embedded, file, self._manifest.threshold.evidence)
         except BadImageError as error:
-            return _rows(file, error), []
+            return _found(file, error)
         features = [feature.to(self._device)[None] for _, feature in faces]
         return [row for row, _ in faces] or [file | {"status": "no_faces"}], features
 
@@ -143,7 +134,7 @@ class Tagger:
             files = (list(file) for _, file in groupby(rows, lambda row: row["path"]))
             ready = list(self._readers.map(prepare, files))
         cropped = [row for file, _ in ready for row in file if _needs_crop(row)]
-        made = chain(*self._embed(cropped, [np.stack(crops) for _, crops in ready if crops]))
+        made = iter(self._embed(cropped, [np.stack(crops) for _, crops in ready if crops]))
         for row in cropped:
             row[FEATURE] = None  # Its new feature takes the place of any that was kept.
         for file, _ in ready:
@@ -156,20 +147,19 @@ class Tagger:
                 [each.to(self._device)[None] for each in features],
             )
 
-    def _embed(self, faces: list[Row], crops: list[Any]) -> list[Tensor]:
+    def _embed(self, faces: list[Row], crops: list[np.ndarray]) -> Tensor:
         """Returns the features of these faces, and writes their quality into the rows that lack it."""
         if not faces:
-            return []
+            return self._extractor.no_features
         with self._timed("embed"):
-            joined = torch.cat(list(map(torch.as_tensor, crops)))
-            features = self._embedder(joined)
-            if any(map(_lacks_quality, faces)):
-                landmarks = np.array([face["landmarks"] for face in faces], np.float32).reshape(-1, 5, 2)
-                confidences = np.array([face["detection_score"] for face in faces], np.float32)
-                for face, quality in zip(faces, face_qualities(joined, landmarks, confidences), strict=True):
-                    if _lacks_quality(face):
-                        face["quality"] = quality
-            return [features]
+            landmarks = np.array([face["landmarks"] for face in faces], np.float32).reshape(-1, 5, 2)
+            confidences = np.array([face["detection_score"] for face in faces], np.float32)
+            with_quality = any(map(_lacks_quality, faces))
+            features, qualities = self._extractor.embed_crops(crops, landmarks, confidences, with_quality)
+        for face, quality in zip(faces, qualities, strict=True):
+            if _lacks_quality(face):
+                face["quality"] = quality
+        return features
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -188,7 +178,8 @@ def _needs_crop(row: Row) -> bool:
     return bool(row["face_id"]) and (row[FEATURE] is None or _lacks_quality(row))
 
 
-def _rows(file: Row, seen: Detections | BadImageError) -> list[Row]:
-    if isinstance(seen, BadImageError):
-        return [file | {"status": seen.status, "detail": seen.detail}]
-    return seen.rows(file) or [file | {"status": "no_faces"}]
+def _found(file: Row, faces: EmbeddedFaces | BadImageError) -> Found:
+    """Returns an image's rows and features. An image without faces gets one row that says why."""
+    if isinstance(faces, BadImageError):
+        return [file | {"status": faces.status, "detail": faces.detail}], []
+    return faces.rows(file) or [file | {"status": "no_faces"}], [faces.features]
