@@ -36,7 +36,7 @@ class FaceModel:
         return self._model.version
 
     def identify(self, image: PathLike | bytes | np.ndarray) -> list[Face]:
-        """The faces in a file, in a file's bytes, or in upright RGB bytes of shape [height, width, 3]."""
+        """Names the faces in a file, in a file's bytes, or in an upright [height, width, 3] RGB array."""
         if not self._loaded:
             extractor = FaceExtractor.local(self._model, self._detector, self._device)
             self._loaded = extractor, Identifier(self._model, self._device)
@@ -69,30 +69,32 @@ class FaceModel:
     ) -> dict[str, Any]:
         """Enrols one person as `people add` does. The arguments mean what its options do."""
         request = additions.one_person(
-            [os.fspath(each) for each in photos], name, person_id, new, wikidata, source
+            [os.fspath(photo) for photo in photos], name, person_id, new, wikidata, source
         )
-        return self._moved_on(adding.add(self._model.root, [request], self._detector, face, different_person))
+        return self._switch_version(
+            adding.add(self._model.root, [request], self._detector, face, different_person)
+        )
 
     def rename(self, who: str, name: str) -> dict[str, Any]:
-        return self._moved_on(editing.rename(self._model.root, who, name))
+        return self._switch_version(editing.rename(self._model.root, who, name))
 
     def merge(self, who: str, into: str) -> dict[str, Any]:
-        return self._moved_on(editing.merge(self._model.root, who, into))
+        return self._switch_version(editing.merge(self._model.root, who, into))
 
     def erase(self, who: str, shards: Iterable[str] = (), results: Iterable[str] = ()) -> dict[str, Any]:
-        """Without asking. Returns the receipt."""
-        return self._moved_on(Erasure.plan(self._model.root, who, shards, results).carry_out())
+        """Erases a person without asking for confirmation, and returns the receipt."""
+        return self._switch_version(Erasure.plan(self._model.root, who, shards, results).carry_out())
 
     def versions(self) -> list[dict[str, Any]]:
         return versions.list_versions(self._model.root)
 
     def rollback(self, version: int | None = None) -> dict[str, Any]:
-        return self._moved_on(versions.rollback(self._model.root, version))
+        return self._switch_version(versions.rollback(self._model.root, version))
 
     def export_embedder(self) -> bytes:
-        """As ONNX, in InsightFace's convention."""
+        """Returns the embedder as an ONNX file in InsightFace's convention."""
         return export_embedder(self._model)
 
-    def _moved_on(self, summary: dict[str, Any]) -> dict[str, Any]:
+    def _switch_version(self, summary: dict[str, Any]) -> dict[str, Any]:
         self._model, self._loaded = Model.open(self._model.root, summary["version"]), None
         return summary

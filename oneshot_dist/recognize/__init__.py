@@ -1,1 +1,1 @@
-"""A loaded model: embed faces, score them, and decide when a score names someone."""
+"""Runs a loaded model: embeds faces, scores them against its people, and enrols new people."""

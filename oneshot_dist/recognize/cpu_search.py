@@ -1,4 +1,4 @@
-"""From images' bytes to their faces and aligned crops, on the CPU."""
+"""Decodes images, and finds and aligns their faces, on the CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -18,7 +18,9 @@ Row = dict[str, Any]
 
 
 class Detections(NamedTuple):
-    content: str
+    """The faces that were found in one image, with their aligned crops."""
+
+    content: str  # a hash of the image
     width: int  # upright
     height: int
     orientation: int
@@ -30,7 +32,7 @@ class Detections(NamedTuple):
         return whole_pixels(self.faces.boxes, self.width, self.height).tolist()
 
     def rows(self, file: Row) -> list[Row]:
-        """One for each face."""
+        """Returns a results row for every face, which starts with the fields of `file`."""
         image = file | {
             "status": "ok",
             "content": self.content,
@@ -53,16 +55,18 @@ class Detections(NamedTuple):
 
 
 class CpuFaceSearch:
-    GROUP = 32
+    GROUP = 32  # files to pass to `images` at a time
 
     def __init__(self, detector_choice: DetectorChoice, crop_size: int, resources: WorkerResources) -> None:
         self._finder, self._detector_choice = FaceFinder(detector_choice.detector, crop_size), detector_choice
         self._map = ThreadPoolExecutor(resources.threads).map if resources.threads > 1 else map
 
     def images(self, files: list[bytes]) -> list[Detections | BadImageError]:
+        """Returns each file's faces, or the error that says why it cannot be used."""
         return list(self._map(self._image, files))
 
     def frame(self, pixels: np.ndarray, content: str = "") -> Detections:
+        """Returns the faces in upright RGB pixels, whose hash is `content`."""
         self._detector_choice.require_crop(pixels)
         return self._search(pixels, content, 1)
 

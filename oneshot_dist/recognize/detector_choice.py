@@ -1,4 +1,4 @@
-"""How faces are found for a model."""
+"""Chooses the detector that finds faces for a model."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,15 @@ _LARGEST_CROP = 400
 
 
 class DetectorChoice(NamedTuple):
+    """A detector's ONNX file, or None if each image is taken whole for one face."""
+
     detector: bytes | None
     name: str  # stored with each row; a file found in another way is searched again
     largest_crop: int | None
 
     @classmethod
     def choose(cls, choice: str | None, model: Model) -> DetectorChoice:
+        """Returns the detector that the user chose, or else the one stored with the model."""
         detector = read_detector(choice) if choice else model.read_detector()
         if detector:
             return cls(detector, sha256(detector)[:16], None)
@@ -30,5 +33,6 @@ class DetectorChoice(NamedTuple):
         return cls(None, WHOLE_IMAGE[1], max(_LARGEST_CROP, model.manifest.crop_size))
 
     def require_crop(self, photo: np.ndarray) -> None:
+        """Refuses an image that is too large to be taken for a crop of one face."""
         if self.largest_crop and max(photo.shape) > self.largest_crop:
             raise BadImageError("not_a_crop", "the model has no detector; add --detector yunet, or none")

@@ -1,4 +1,4 @@
-"""Aligned crops to features, by a trained backbone or an imported ONNX embedder."""
+"""Turns aligned crops into features, with a trained backbone or an imported ONNX embedder."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +26,7 @@ _TOLERANCE = 0.04  # of a feature's length, which is a cosine of 0.999
 
 
 def local_device(choice: str) -> str:
-    """cpu or cuda, for work in this process, given a `device` setting."""
+    """Returns "cpu" or "cuda", the device that a `device` setting selects in this process."""
     return choose_device(choice, torch.cuda.is_available())
 
 
@@ -49,6 +49,7 @@ class Embedder:
 
     @classmethod
     def stored(cls, root: Location, stored: OnnxFile | Backbone, resources: WorkerResources) -> Embedder:
+        """Loads the embedder that is stored in the model folder `root`."""
         torch.set_num_threads(resources.threads)
         source = (root / stored.file.path).url
         if isinstance(stored, Backbone):
@@ -70,7 +71,7 @@ class Embedder:
         return cls(partial(_in_batches, _inference(network, device)), source, device)
 
     def __call__(self, crops: np.ndarray | Tensor) -> Tensor:
-        """[n, size, size, 3] RGB bytes to float32 [n, dims] on the device."""
+        """Turns [n, size, size, 3] RGB bytes into float32 [n, dims] features on the device."""
         on_device = (
             crops.to(self._device) if isinstance(crops, Tensor) else torch.tensor(crops, device=self._device)
         )
@@ -81,12 +82,15 @@ class Embedder:
 
 
 def _in_batches(forward: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
-    """Batches are filled up to a few sizes. A CPU has one, so a face's company cannot change its bits."""
-    most, outputs = max(1, _PIXELS_A_BATCH[crops.device.type] // crops.shape[1] ** 2), []
-    for some in crops.split(most):
-        size = min(most, max(16, 1 << (len(some) - 1).bit_length())) if crops.is_cuda else most
-        filled = torch.cat([some, some.new_zeros(size - len(some), *some.shape[1:])])
-        outputs.append(forward(filled.permute(0, 3, 1, 2).float())[: len(some)])
+    """Runs `forward` on batches that are padded to one of a few sizes.
+
+    A CPU uses only one size, so that a face's feature has the same bits in any batch.
+    """
+    largest, outputs = max(1, _PIXELS_A_BATCH[crops.device.type] // crops.shape[1] ** 2), []
+    for batch in crops.split(largest):
+        size = min(largest, max(16, 1 << (len(batch) - 1).bit_length())) if crops.is_cuda else largest
+        filled = torch.cat([batch, batch.new_zeros(size - len(batch), *batch.shape[1:])])
+        outputs.append(forward(filled.permute(0, 3, 1, 2).float())[: len(batch)])
     return torch.cat(outputs)
 
 
@@ -96,9 +100,12 @@ def _inference(network: nn.Module, device: str) -> Callable[[Tensor], Tensor]:
 
 
 def _translated(onnx: OnnxEmbedder, size: int, source: str, device: str) -> Callable[[Tensor], Tensor] | None:
-    """The graph on PyTorch's kernels, in bf16 where that is native, if it agrees with ONNX Runtime."""
+    """Returns the graph run by PyTorch, or None if that disagrees with ONNX Runtime.
+
+    It runs in bf16 where the device supports that natively and the result is close enough.
+    """
     probe = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
-    probe = np.stack([resize_crop(each, size) for each in probe])
+    probe = np.stack([resize_crop(crop, size) for crop in probe])
     expected, fault = torch.from_numpy(onnx(probe)), "it gives other values there"
     has_bf16 = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
 

@@ -1,4 +1,4 @@
-"""`CpuFaceSearch` for a GPU: pixels stay on the device from the JPEG decoder to the aligned crops."""
+"""Does the work of `CpuFaceSearch` on a GPU, where pixels stay from JPEG decoding to aligned crops."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,23 +27,24 @@ class GpuFaceSearch:
 
     def __init__(self, detector_choice: DetectorChoice, crop_size: int, resources: WorkerResources) -> None:
         assert detector_choice.detector is not None
-        self._device, self._crop_size, self._threads = (
-            resources.device,
-            crop_size,
-            ThreadPoolExecutor(resources.threads),
-        )
+        self._device, self._crop_size = resources.device, crop_size
+        self._threads = ThreadPoolExecutor(resources.threads)
         self._detector = GpuDetector(detector_choice.detector, resources.device)
 
     def images(self, files: list[bytes]) -> list[Detections | BadImageError]:
-        seen: list[Detections | BadImageError] = []
-        for some, headers in _within_memory(files):
-            pictures = self._decode(some, headers)
+        results: list[Detections | BadImageError] = []
+        for group, headers in _within_memory(files):
+            pictures = self._decode(group, headers)
             good = [
-                (each, data) for each, data in zip(pictures, some, strict=True) if isinstance(each, tuple)
+                (picture, data)
+                for picture, data in zip(pictures, group, strict=True)
+                if isinstance(picture, tuple)
             ]
-            found = iter(self._search([each for each, _ in good], [content_hash(data) for _, data in good]))
-            seen += [next(found) if isinstance(each, tuple) else each for each in pictures]
-        return seen
+            found = iter(
+                self._search([picture for picture, _ in good], [content_hash(data) for _, data in good])
+            )
+            results += [next(found) if isinstance(picture, tuple) else picture for picture in pictures]
+        return results
 
     def frame(self, pixels: np.ndarray, content: str) -> Detections:
         return self._search([(self._upload(pixels), 1)], [content])[0]
@@ -51,20 +52,23 @@ class GpuFaceSearch:
     def _decode(
         self, files: list[bytes], headers: list[tuple[int, int | None]]
     ) -> list[Picture | BadImageError]:
-        orientations = {number: turn for number, (_, turn) in enumerate(headers) if turn}
-        # With its EXIF hidden, a file comes out as stored whatever the decoder would have made of that.
+        orientations = {number: orientation for number, (_, orientation) in enumerate(headers) if orientation}
+        # Hiding the EXIF block keeps the decoder from rotating a photo, so that only `_upright` does.
         jpegs = {number: files[number].replace(b"Exif\0\0", b"Hide\0\0", 1) for number in orientations}
         pictures: dict[int, Picture | BadImageError] = {
             number: (_upright(photo, orientations[number]), orientations[number])
             for number, photo in self._decode_jpegs(jpegs).items()
         }
         others = [number for number in range(len(files)) if number not in pictures]
-        decoded_here = self._threads.map(self._decode_here, (files[number] for number in others))
-        pictures.update(zip(others, decoded_here, strict=True))
+        decoded_on_cpu = self._threads.map(self._decode_on_cpu, (files[number] for number in others))
+        pictures.update(zip(others, decoded_on_cpu, strict=True))
         return [pictures[number] for number in range(len(files))]
 
     def _decode_jpegs(self, jpegs: dict[int, bytes]) -> dict[int, Tensor]:
-        """Leaves out what the device cannot decode. One such file fails a batch, which is then halved."""
+        """Returns the photos that the device can decode.
+
+        One bad file fails its whole batch, so a failed batch is halved and tried again.
+        """
         from torchcodec.decoders import decode_jpeg
 
         try:
@@ -78,7 +82,7 @@ class GpuFaceSearch:
             items, half = list(jpegs.items()), len(jpegs) // 2
             return self._decode_jpegs(dict(items[:half])) | self._decode_jpegs(dict(items[half:]))
 
-    def _decode_here(self, data: bytes) -> Picture | BadImageError:
+    def _decode_on_cpu(self, data: bytes) -> Picture | BadImageError:
         try:
             photo, orientation = decode_with_orientation(data)
         except BadImageError as error:
@@ -101,20 +105,21 @@ class GpuFaceSearch:
         all_crops = warp(warps, size, size) if warps else photos[0].new_empty(0, size, size, 3)
         crops = all_crops.split([len(found.boxes) for found in faces])
         return [
-            Detections(content, photo.shape[2], photo.shape[1], orientation, own, own_crops)
-            for (photo, orientation), content, own, own_crops in zip(
+            Detections(content, photo.shape[2], photo.shape[1], orientation, photo_faces, photo_crops)
+            for (photo, orientation), content, photo_faces, photo_crops in zip(
                 pictures, contents, faces, crops, strict=True
             )
         ]
 
 
 def _within_memory(files: list[bytes]) -> Iterator[tuple[list[bytes], list[tuple[int, int | None]]]]:
-    headers, start, held = list(map(plain_jpeg, files)), 0, 0
+    """Yields groups of files that fit in memory once decoded, with their sizes and orientations."""
+    headers, start, group_pixels = list(map(plain_jpeg, files)), 0, 0
     for number, (pixels, _) in enumerate(headers):
-        if number > start and held + pixels > _DECODED_PIXELS:
+        if number > start and group_pixels + pixels > _DECODED_PIXELS:
             yield files[start:number], headers[start:number]
-            start, held = number, 0
-        held += pixels
+            start, group_pixels = number, 0
+        group_pixels += pixels
     yield files[start:], headers[start:]
 
 

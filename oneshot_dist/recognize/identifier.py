@@ -11,7 +11,7 @@ from oneshot_dist.spec import MIN_FACE
 
 
 class Face(NamedTuple):
-    """The fields mean what the tags table's columns do."""
+    """A face in an image. The fields mean the same as the columns of the tags table."""
 
     left: int
     top: int
@@ -28,28 +28,33 @@ class Face(NamedTuple):
 
 
 class Identifier:
+    """Names embedded faces from the people of one model version."""
+
     def __init__(self, model: Model, device: str) -> None:
         model.require_people()
-        self._gallery = ClassScorer(model, local_device(device), range(model.classes))
+        self._scorer = ClassScorer(model, local_device(device), range(model.classes))
         self._manifest, self._people = model.manifest, model.people(["person_id", "name"])
 
-    def __call__(self, sighting: EmbeddedFaces) -> list[Face]:
-        if not (boxes := sighting.detections.pixel_boxes()):
+    def __call__(self, embedded: EmbeddedFaces) -> list[Face]:
+        if not (boxes := embedded.detections.pixel_boxes()):
             return []
-        matches = decide(self._gallery.match(sighting.features), self._manifest.scoring.classifier)
-        candidates, seconds = (
+        matches = decide(self._scorer.match(embedded.features), self._manifest.scoring.classifier)
+        candidates, ntuple_candidates = (
             self._people.take(matches[name].numpy()).to_pylist() for name in ("row", "ntuple_row")
         )
         threshold = self._manifest.threshold
-        is_nameable = can_be_named([box[2] for box in boxes], sighting.qualities, MIN_FACE)
+        is_nameable = can_be_named([box[2] for box in boxes], embedded.qualities, MIN_FACE)
         naming = decide_naming(matches["score"].numpy(), threshold.value, threshold.review, is_nameable)
         faces = []
-        for at, (box, quality) in enumerate(zip(boxes, sighting.qualities, strict=True)):
+        for at, (box, quality) in enumerate(zip(boxes, embedded.qualities, strict=True)):
             score, candidate = float(matches["score"][at]), candidates[at]
             decision = "named" if naming.named[at] else "review" if naming.review[at] else "unknown"
             person = candidate if decision == "named" else {}
-            opinions = candidate["name"], score, seconds[at]["name"], float(matches["ntuple_rank_score"][at])
-            faces.append(
-                Face(*box, decision, person.get("name"), person.get("person_id"), *opinions, quality)
+            matched = (
+                candidate["name"],
+                score,
+                ntuple_candidates[at]["name"],
+                float(matches["ntuple_rank_score"][at]),
             )
+            faces.append(Face(*box, decision, person.get("name"), person.get("person_id"), *matched, quality))
         return faces

@@ -10,7 +10,7 @@ from oneshot_dist.faces.quality import face_spectra, recognisability
 
 
 def face_qualities(crops: Tensor, landmarks: np.ndarray, confidences: np.ndarray) -> list[float]:
-    """The pixels stay on their device. Only their spectra come back, in one transfer for the batch."""
+    """Returns every face's quality. Only the crops' spectra leave the device, in one transfer."""
     as_floats = partial(torch.as_tensor, dtype=torch.float32, device=crops.device)
     spectra = face_spectra(crops, as_floats).cpu().numpy()
     return recognisability(spectra, crops.shape[1], landmarks, confidences).quality.tolist()

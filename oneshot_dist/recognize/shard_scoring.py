@@ -27,18 +27,21 @@ _FACES_A_PASS = 512
 
 
 def score_shards(model: Model, shards: Shards, scorers: int | None, device: str) -> pa.Table:
-    """A row for each crop: where it is, its `truth` as a class, and every classifier's matches."""
+    """Returns a row for each crop, with its location, its class as `truth`, and all matches."""
     plan = ScorerPlan(model, every_classifier=True).spread(scorers, device)
     return _run(plan.stages(f"{__name__}:_scoring_worker", shards), model, shards, device)
 
 
 def embed_shards(model: Model, shards: Shards, device: str) -> pa.Table:
-    """The same, with each crop's feature in place of matches."""
+    """Returns a row for each crop, with its location, its class as `truth`, and its feature."""
     return _run([Stage(f"{__name__}:_embedding_worker", (model, shards))], model, shards, device)
 
 
 def classes_by_label(model: Model, shards: Shards) -> np.ndarray:
-    """By name; one whom the model lacks is a stranger. A last entry serves label -1."""
+    """Returns the model's class for each of the shards' labels, matched by name.
+
+    A person whom the model lacks is STRANGER. So is an extra last entry, which label -1 selects.
+    """
     names, active_people = shards.people()["name"], pa.array(np.flatnonzero(model.is_active))
     by_label = pc.take(active_people, rows_of_labels(names, model.active_people(["labels"])))
     rows = pc.coalesce(by_label, model.classes_of(names, "name"))
@@ -54,12 +57,14 @@ def _run(stages: list[Stage], model: Model, shards: Shards, device: str) -> pa.T
     apply_tombstones(model, shards)
     if not shards.manifest.images:
         raise OneShotError(f"{shards.root}: all its photos have been erased")
-    work = pa.table({"shard": [number for number, each in enumerate(shards.manifest.shards) if each.images]})
-    here = len(stages) == 1 and is_embedded() and local_device(device) == "cpu"
+    work = pa.table(
+        {"shard": [number for number, shard in enumerate(shards.manifest.shards) if shard.images]}
+    )
+    in_process = len(stages) == 1 and is_embedded() and local_device(device) == "cpu"
     done: list[pa.Table] = []
     with Bars() as bars:
         bars.show("Scoring", 0, shards.manifest.images)
-        for faces in _on_threads(stages[0], work) if here else map_rows(stages, work, device):
+        for faces in _on_threads(stages[0], work) if in_process else map_rows(stages, work, device):
             done.append(faces)
             bars.show("Scoring", sum(map(len, done)), shards.manifest.images)
     faces = pa.concat_tables(done).sort_by("key")
@@ -67,7 +72,7 @@ def _run(stages: list[Stage], model: Model, shards: Shards, device: str) -> pa.T
 
 
 def _on_threads(stage: Stage, work: pa.Table) -> Iterator[pa.Table]:
-    """They share one worker: no Ray, and one copy of the model."""
+    """Runs a stage on threads that share one worker, which needs no Ray and one copy of the model."""
     worker = stage.build(WorkerResources("cpu", 1))
     with ThreadPoolExecutor(local_cores()) as pool:
         yield from pool.map(worker, split_rows(work))
@@ -95,6 +100,6 @@ def _through_shards(
         index = shard.read_index(shards.root, ["key", "label", "path", "offset", "size"])
         index, tar = index.append_column("shard", pa.repeat(number, len(index))), shard.tar.read(shards.root)
         for start in range(0, len(index), _FACES_A_PASS):
-            some = index[start : start + _FACES_A_PASS]
-            done.append(process(some, [decode_crop(image) for image in slice_crops(tar, some)]))
+            batch = index[start : start + _FACES_A_PASS]
+            done.append(process(batch, [decode_crop(image) for image in slice_crops(tar, batch)]))
     return pa.concat_tables(done)

@@ -1,1 +1,1 @@
-"""A model's threshold, fitted again on a labelled sample."""
+"""The `calibrate` command, which fits a model's threshold again on a labelled sample."""

@@ -1,4 +1,4 @@
-"""A threshold from people's decisions on an archive's own faces."""
+"""Derives a threshold from the review decisions on an archive's faces."""
 
 import math
 from statistics import NormalDist
@@ -18,8 +18,11 @@ _EDGES = np.linspace(-1, 1, 101)
 
 
 def goal_from_decisions(model: Model, results: Results, goal: NamingGoal) -> tuple[NamingGoal, int]:
-    """The share of strangers under which the model's evidence gives the threshold that the decisions support,
-    so that it goes on following the gallery's size; and the number of faces that were judged."""
+    """Returns a goal that gives the threshold which the decisions support, and the number of decisions.
+
+    The goal sets the share of strangers rather than a fixed value where it can, so that the threshold goes
+    on following the gallery's size.
+    """
     faces, right, judged = _tally(model, results)
     least = lowest_supported_score(faces, right, judged, goal)
     if least is None:
@@ -40,26 +43,28 @@ def goal_from_decisions(model: Model, results: Results, goal: NamingGoal) -> tup
 def lowest_supported_score(
     faces: np.ndarray, right: np.ndarray, judged: np.ndarray, goal: NamingGoal
 ) -> float | None:
-    """From counts by band of score. People judge some bands far more than others, so each judged face
-    stands for its band's faces, and for those of any bands above that have none judged."""
-    lowest, waiting, total, good, squares = None, 0, 0, 0.0, 0.0
+    """Returns the lowest threshold that reaches the goal's precision, given counts by band of score.
+
+    Some bands are reviewed far more than others, so a judged face stands for its band's faces, and for
+    those of any bands above that have none judged.
+    """
+    lowest, uncounted, total, good, squares = None, 0, 0, 0.0, 0.0
+    z = NormalDist().inv_cdf(goal.confidence)
     for band in reversed(range(len(faces))):
-        waiting += faces[band]
+        uncounted += faces[band]
         if judged[band]:
-            weight, waiting = waiting / judged[band], 0
+            weight, uncounted = uncounted / judged[band], 0
             total, good = total + weight * judged[band], good + weight * right[band]
             squares += weight**2 * judged[band]
-            if (
-                wilson_lower_bound(good / total, total**2 / squares, NormalDist().inv_cdf(goal.confidence))
-                >= goal.precision
-            ):
+            if wilson_lower_bound(good / total, total**2 / squares, z) >= goal.precision:
                 lowest = round(float(_EDGES[band]), 4)
     return lowest
 
 
 def _tally(model: Model, results: Results) -> np.ndarray:
+    """Counts by band of score the nameable faces, those judged right, and all that were judged."""
     manifest, resolver, counts = results.manifest, NameResolver(results), np.zeros((3, len(_EDGES) - 1), int)
-    galleries = [key for key, each in manifest.namings.items() if each.training == model.manifest.id]
+    galleries = [key for key, naming in manifest.namings.items() if naming.training == model.manifest.id]
     is_of_model = pc.field("gallery").isin(pa.array(galleries, pa.string()))
     for bucket in results.buckets:
         rows = results.read(bucket, DECIDING).filter(is_of_model)
@@ -67,6 +72,6 @@ def _tally(model: Model, results: Results) -> np.ndarray:
         judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
         right = judged.filter(pc.equal(judged["person_id"], resolver.current(judged["candidate_id"])))
         counts += [
-            np.histogram(each["score"].to_numpy().clip(-1, 1), _EDGES)[0] for each in (rows, right, judged)
+            np.histogram(faces["score"].to_numpy().clip(-1, 1), _EDGES)[0] for faces in (rows, right, judged)
         ]
     return counts

@@ -1,10 +1,11 @@
-"""`oneshot calibrate`: a new model version whose threshold is fitted on the user's own sample."""
+"""Runs `oneshot calibrate`: commits a model version whose threshold is fitted on the user's sample."""
 
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from oneshot_dist.commands.calibrate.decisions import goal_from_decisions
 from oneshot_dist.errors import OneShotError
@@ -24,7 +25,7 @@ from oneshot_dist.recognize.scoring.scores import paired_scores
 from oneshot_dist.recognize.shard_scoring import embed_shards
 from oneshot_dist.spec import CalibrateSpec
 
-_LEAST_PEOPLE = 20  # fewer would replace the gallery's own evidence with worse
+_LEAST_PEOPLE = 20  # Fewer would give worse evidence than the gallery's, which it replaces.
 
 
 def run(spec: CalibrateSpec) -> dict[str, Any]:
@@ -47,9 +48,7 @@ def _from_shards(model: Model, shards: Shards, goal: NamingGoal, spec: Calibrate
     ):
         raise OneShotError(f"{shards.root}: the model was trained on these very photos; give it others")
     faces = embed_shards(model, shards, spec.device)
-    features = torch.nn.functional.normalize(features_of(faces, model.manifest.dims)).to(
-        local_device(spec.device)
-    )
+    features = normalize(features_of(faces, model.manifest.dims)).to(local_device(spec.device))
     evidence = _gather(model, features, faces["truth"].to_numpy(), faces["label"].to_numpy())
 
     lacking = max(_LEAST_PEOPLE - evidence.people, people_lacking(evidence, goal, model.classes))
@@ -91,16 +90,14 @@ def _gather(model: Model, features: Tensor, truth: np.ndarray, labels: np.ndarra
     unseen = ~np.append(model.people(["seen"])["seen"].to_numpy(), False)[truth]
     # Photos of one named stranger are one person's, so they share a class that the model lacks.
     classes = np.where((truth == STRANGER) & (labels != STRANGER), model.classes + labels, truth)
-    trials, genuine = (
-        ScoreStats(features[torch.tensor(unseen)], torch.tensor(classes[unseen]).to(features.device)),
-        [],
-    )
+    stats = ScoreStats(features[torch.tensor(unseen)], torch.tensor(classes[unseen]).to(features.device))
+    genuine = []
     for chunk in model.manifest.chunks:
-        tried, centres, offsets = model.active_centres(chunk)
-        trials.update(tried, centres, offsets)
-        here = np.isin(truth, tried)
-        rows = np.searchsorted(tried, truth[here])
-        pairs = features.cpu().numpy()[here], centres[rows], offsets[rows]
+        chunk_classes, centres, offsets = model.active_centres(chunk)
+        stats.update(chunk_classes, centres, offsets)
+        in_chunk = np.isin(truth, chunk_classes)
+        rows = np.searchsorted(chunk_classes, truth[in_chunk])
+        pairs = features.cpu().numpy()[in_chunk], centres[rows], offsets[rows]
         genuine.append(paired_scores(*map(torch.from_numpy, pairs)))
-    evidence = trials.evidence(torch.cat(genuine), Ranks())
+    evidence = stats.evidence(torch.cat(genuine), Ranks())
     return evidence.model_copy(update={"from_sample": True})

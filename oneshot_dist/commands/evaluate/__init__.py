@@ -1,1 +1,1 @@
-"""A model's accuracy on labelled shards."""
+"""The `evaluate` command, which measures a model's accuracy on labelled shards."""

@@ -1,4 +1,4 @@
-"""The report's figures, as SVG."""
+"""Draws the report's figures as SVG."""
 
 import io
 
@@ -13,10 +13,11 @@ _MOST_POINTS = 2000
 
 
 def precision_chart(title: str, faces: pa.Table, member: np.ndarray, photos: int, by_recall: bool) -> str:
+    """Plots every classifier's precision against coverage or recall, for the faces in the mask `member`."""
     figure = Figure(figsize=(4.6, 3.6), layout="constrained")
     axes, lowest, reach = figure.subplots(), 0.9, 1.0
     for classifier in CLASSIFIERS.values():
-        answered, right = precision_curve(*(each[member] for each in classifier.answers(faces)))
+        answered, right = precision_curve(*(column[member] for column in classifier.answers(faces)))
         shown = np.unique(np.linspace(0, len(answered) - 1, _MOST_POINTS).astype(int))
         precisions = (right / answered)[shown]
         axes.plot(
@@ -34,7 +35,7 @@ def precision_chart(title: str, faces: pa.Table, member: np.ndarray, photos: int
 
 
 def norms_chart(norms: np.ndarray, low_shot: np.ndarray) -> str:
-    """As figure 5 of the one-shot paper."""
+    """Plots the norm of every class's weights, as figure 5 of the one-shot paper does."""
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     axes = figure.subplots()
     for title, rows in (("Base", np.flatnonzero(~low_shot)), ("Low-shot", np.flatnonzero(low_shot))):

@@ -1,4 +1,4 @@
-"""`oneshot evaluate`: every classifier on labelled test shards."""
+"""Runs `oneshot evaluate`: measures every classifier on labelled test shards."""
 
 from typing import Any
 

@@ -1,21 +1,23 @@
-"""The one-shot paper's measures, and those that matter among strangers."""
+"""Computes the one-shot paper's measures, and those that matter among strangers."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-# For base and low-shot people: which faces are theirs, and how many photos they have, skipped ones too.
+# For base and low-shot people: a mask of their faces, and their number of photos, skipped ones included.
 Groups = dict[str, tuple[np.ndarray, int]]
 
 
 class Classifier(NamedTuple):
+    """A classifier's title, and the columns that hold its answer and its confidence."""
+
     title: str
     row: str
     confidence: str
 
     def answers(self, faces: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each is right, and how sure it is."""
+        """Returns whether the answer for each face is right, and the confidence in it."""
         return faces[self.row].to_numpy() == faces["truth"].to_numpy(), faces[self.confidence].to_numpy()
 
 
@@ -29,21 +31,21 @@ CLASSIFIERS = {
 
 
 def precision_curve(correct: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At each threshold, from the highest: how many faces it answers, and how many of those rightly."""
+    """Returns the numbers of faces answered and answered rightly at each threshold, highest first."""
     order = np.argsort(-scores)
     ends = np.flatnonzero(np.append(scores[order][1:] < scores[order][:-1], True)[: len(order)])
     return ends + 1, np.cumsum(correct[order])[ends]
 
 
 def most_answers(correct: np.ndarray, scores: np.ndarray, precision: float) -> tuple[int, int]:
-    """The most faces that one threshold answers at this precision, and how many of those are right."""
+    """Returns the most faces that one threshold answers at this precision, and how many are right."""
     answered, right = precision_curve(correct, scores)
     allowed = np.flatnonzero(right / answered >= precision)
     return (int(answered[allowed[-1]]), int(right[allowed[-1]])) if len(allowed) else (0, 0)
 
 
 def closed_set(correct: np.ndarray, scores: np.ndarray, photos: int) -> dict[str, Any]:
-    """`photos` includes those that were never scored, which count as misses."""
+    """Returns top-1 accuracy and coverage. `photos` includes unscored ones, which count as misses."""
     return {
         "photos": photos,
         "top1": _ratio(correct.sum(), photos),
@@ -53,7 +55,7 @@ def closed_set(correct: np.ndarray, scores: np.ndarray, photos: int) -> dict[str
 
 
 def best_recall(correct: np.ndarray, scores: np.ndarray, known_photos: int) -> float | None:
-    """Recall at 99% precision over all faces, with the best threshold in hindsight."""
+    """Returns the recall at 99% precision over all faces, with the best threshold in hindsight."""
     return _ratio(most_answers(correct, scores, 0.99)[1], known_photos)
 
 

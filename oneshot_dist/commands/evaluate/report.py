@@ -1,4 +1,4 @@
-"""`evaluate --report`: one HTML page that needs no other file."""
+"""Renders `evaluate --report` as one HTML page that needs no other file."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def render_report(
         title, everyone = "Among strangers", np.ones(len(faces), bool)
         charts[title] = precision_chart(title, faces, everyone, summary["known"], by_recall=True)
     weights = (chunk.read_file(model.root, "weights")[0] for chunk in model.manifest.chunks)
-    norms = np.concatenate([np.linalg.norm(each, axis=1) for each in weights])
+    norms = np.concatenate([np.linalg.norm(block, axis=1) for block in weights])
     return render_page(
         "report.html",
         model=model,
@@ -51,7 +51,7 @@ def _mistakes(model: Model, shards: Shards, faces: pa.Table) -> dict[str, list[d
         title: faces.filter(member).sort_by([("score", order)])[:_MISTAKES].to_pylist()
         for title, (member, order) in kinds.items()
     }
-    shown = [face for some in worst.values() for face in some]
+    shown = [face for examples in worst.values() for face in examples]
     people = {row: model.person(row) for face in shown for row in {face["row"], face["truth"]} - {STRANGER}}
     references = model.reference_crops({person["person_id"] for person in people.values()})
     for face in shown:

@@ -1,4 +1,4 @@
-"""`review audit`: likely wrong labels, and one person under two names."""
+"""Runs `review audit`, which finds likely wrong labels, and people enrolled under two names."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ MAX_PHOTOS = 2_000_000
 
 
 def audit(model: Model, shards: Location | None) -> list[dict[str, Any]]:
-    """It compares every person and photo with every person, so time grows with that product."""
+    """Returns the findings.
+
+    Every person and photo is compared with every person, so time grows with that product.
+    """
     model.require_people()
     device, photos = local_device("auto"), None
     place = Place(shards) if shards else model.training_shards()
@@ -59,27 +62,21 @@ def _wrong_labels(model: Model, shards: Shards, device: str) -> list[dict[str, A
     features, truth = normalize(features_of(faces, model.manifest.dims)), faces["truth"].to_numpy()
     _, owners, counts = torch.tensor(truth).unique(return_inverse=True, return_counts=True)
     sums = features.new_zeros(len(counts), features.shape[1]).index_add_(0, owners, features)
-    own = (features * normalize(sums[owners] - features)).sum(1).numpy()  # with the person's other photos
+    # A photo's genuine score is its cosine with the mean of the person's other photos.
+    genuine = (features * normalize(sums[owners] - features)).sum(1).numpy()
     scores, others = nearest_others(model, features.to(device), truth)
     evidence = model.manifest.threshold.evidence
-    is_odd = (own < evidence.unlike) | (
-        (scores > own + evidence.deviation) & (scores >= evidence.alike(model.classes))
+    is_odd = (genuine < evidence.unlike) | (
+        (scores > genuine + evidence.deviation) & (scores >= evidence.alike(model.classes))
     )
     return [
         _finding(model, "wrong_label", truth[at], others[at], scores[at])
-        | {"own_score": round(float(own[at]), 4), "path": faces["path"][at].as_py()}
-        for at in sorted(np.flatnonzero(is_odd & (counts[owners] > 1).numpy()), key=own.__getitem__)
+        | {"own_score": round(float(genuine[at]), 4), "path": faces["path"][at].as_py()}
+        for at in sorted(np.flatnonzero(is_odd & (counts[owners] > 1).numpy()), key=genuine.__getitem__)
     ]
 
 
 def _finding(model: Model, kind: str, row: int, other: int, score: float) -> dict[str, Any]:
     first, second = model.person(row), model.person(other)
-    values = (
-        kind,
-        first["name"],
-        first["person_id"],
-        second["name"],
-        second["person_id"],
-        round(float(score), 4),
-    )
-    return dict(zip(COLUMNS, (*values, None, None), strict=True))
+    people = first["name"], first["person_id"], second["name"], second["person_id"]
+    return dict(zip(COLUMNS, (kind, *people, round(float(score), 4), None, None), strict=True))

@@ -1,4 +1,4 @@
-"""`model diff`: what a new version would do to an archive."""
+"""Runs `model diff`, which shows how a new model version would change an archive's tags."""
 
 import heapq
 import zlib
@@ -21,7 +21,7 @@ from oneshot_dist.recognize.identifier import Face, Identifier
 def diff(
     root: Location, corpus: Location, old: int | None, new: int | None, sample: int, detector: str | None
 ) -> dict[str, Any]:
-    """The tags that differ between two versions, on the same sample of photos each time."""
+    """Returns the tags that differ between two versions, on a sample that is the same every time."""
     after = Model.open(root, new)
     if not old and after.version == 1:
         raise OneShotError(f"{root}: has no earlier version to compare with")
@@ -29,21 +29,25 @@ def diff(
     files = heapq.nsmallest(sample, list_photos(corpus), lambda file: zlib.crc32(file.url.encode()))
     if not files:
         raise OneShotError(f"{corpus}: no photos found")
-    sights = {(each.manifest.embedder_id, str(each.manifest.detector)): each for each in (before, after)}
-    lookers = [FaceExtractor.local(model, detector, "auto") for model in sights.values()]  # usually one
+    by_pipeline = {
+        (model.manifest.embedder_id, str(model.manifest.detector)): model for model in (before, after)
+    }
+    extractors = [
+        FaceExtractor.local(model, detector, "auto") for model in by_pipeline.values()
+    ]  # usually one
     name_before, name_after = Identifier(before, "auto"), Identifier(after, "auto")
     photos, faces, changes = 0, 0, []
-    for url, old_sighting, new_sighting in _look(sorted(files), lookers):
-        was, now = name_before(old_sighting), name_after(new_sighting)
+    for url, old_faces, new_faces in _extract(sorted(files), extractors):
+        was, now = name_before(old_faces), name_after(new_faces)
         photos, faces = photos + 1, faces + len(now)
         changes += [{"path": url, **change} for change in _changes(was, now)]
     return {"from": before.version, "to": after.version, "photos": photos, "faces": faces, "changes": changes}
 
 
-def _look(
-    files: list[FileEntry], lookers: list[FaceExtractor]
+def _extract(
+    files: list[FileEntry], extractors: list[FaceExtractor]
 ) -> Iterator[tuple[str, EmbeddedFaces, EmbeddedFaces]]:
-    """What the first and the last looker see, in each photo that both can use."""
+    """Yields the faces that the first and the last extractor find, in each photo that both can use."""
 
     def read(file: FileEntry) -> bytes | BadImageError:
         try:
@@ -55,7 +59,7 @@ def _look(
         for start in range(0, len(files), CpuFaceSearch.GROUP):
             group = files[start : start + CpuFaceSearch.GROUP]
             images = map_threaded(read, group)
-            embedded = [looker.embed(looker.detect(images)) for looker in lookers]
+            embedded = [extractor.embed(extractor.detect(images)) for extractor in extractors]
             for file, first, last in zip(group, embedded[0], embedded[-1], strict=True):
                 if isinstance(first, EmbeddedFaces) and isinstance(last, EmbeddedFaces):
                     yield file.url, first, last
@@ -63,7 +67,7 @@ def _look(
 
 
 def _changes(was: list[Face], now: list[Face]) -> Iterator[dict[str, Any]]:
-    boxes = (np.array([face[:4] for face in each], float).reshape(-1, 4) for each in (was, now))
+    boxes = (np.array([face[:4] for face in faces], float).reshape(-1, 4) for faces in (was, now))
     same = overlaps(*boxes) >= 0.5
     pairs: list[tuple[Any, Any]] = [(was[a], now[b]) for a, b in np.argwhere(same)]
     pairs += [(face, None) for at, face in enumerate(was) if not same[at].any()]

@@ -1,1 +1,1 @@
-"""A corpus of photos to a table of scored faces."""
+"""The `tag` command, which turns a corpus of photos into a table of scored faces."""

@@ -17,8 +17,8 @@ from oneshot_dist.recognize.extractor import EmbeddedFaces
 
 _GAP_SECONDS = 1.0  # a face may be missed for this long
 _OVERLAP = 0.2
-# In deviations of the impostor scores: a face continues an appearance if it is this much like it
-# and in the same place, or that much like it anywhere. A cut can put someone else in the same place.
+# A face continues an appearance if their cosine is this many deviations above the impostors' mean. Less
+# is asked of a face in the same place, but still some, since a cut can put someone else there.
 _LIKE_IN_PLACE, _LIKE_ANYWHERE = 2.5, 4.5
 _FACES_KEPT = 64
 
@@ -49,23 +49,23 @@ class _Appearance:
 
 
 def appearances(
-    frames: Iterable[tuple[Frame, EmbeddedFaces]], file: Row, strangers: Evidence
+    frames: Iterable[tuple[Frame, EmbeddedFaces]], file: Row, evidence: Evidence
 ) -> list[tuple[Row, Tensor]]:
-    """A row and a feature for each, in order of their starts."""
+    """Returns a row and a feature for every appearance of a face, in order of start time."""
     ended: list[tuple[Row, Tensor]] = []
-    current: list[_Appearance] = []
+    tracks: list[_Appearance] = []
     for frame, faces in frames:
-        ended += [each.best() for each in current if frame.moment - each.end > _GAP_SECONDS]
-        current = [each for each in current if frame.moment - each.end <= _GAP_SECONDS]
+        ended += [track.best() for track in tracks if frame.moment - track.end > _GAP_SECONDS]
+        tracks = [track for track in tracks if frame.moment - track.end <= _GAP_SECONDS]
         if not len(faces.features):
             continue
         features, boxes, owners = faces.features.cpu(), faces.detections.faces.boxes, {}
-        if current:
+        if tracks:
             cosines = (
-                normalize(features) @ normalize(torch.stack([each.total for each in current])).T
+                normalize(features) @ normalize(torch.stack([track.total for track in tracks])).T
             ).numpy()
-            in_place = overlaps(boxes, np.stack([each.box for each in current])) >= _OVERLAP
-            needed = strangers.impostor_mean + strangers.deviation * np.where(
+            in_place = overlaps(boxes, np.stack([track.box for track in tracks])) >= _OVERLAP
+            needed = evidence.impostor_mean + evidence.deviation * np.where(
                 in_place, _LIKE_IN_PLACE, _LIKE_ANYWHERE
             )
             # Unrecognisable faces resemble one another, so only its place can link one to an appearance.
@@ -74,18 +74,18 @@ def appearances(
             owners = _pair_off(cosines - needed)
         for face, row in enumerate(faces.rows(file | {"moment": frame.moment})):
             if face not in owners:
-                owners[face] = len(current)
-                current.append(_Appearance(frame.moment))
-            current[owners[face]].add(frame, row, boxes[face], features[face])
+                owners[face] = len(tracks)
+                tracks.append(_Appearance(frame.moment))
+            tracks[owners[face]].add(frame, row, boxes[face], features[face])
     return sorted(
-        ended + [each.best() for each in current], key=lambda each: (each[0]["start"], each[0]["left"])
+        ended + [track.best() for track in tracks], key=lambda face: (face[0]["start"], face[0]["left"])
     )
 
 
-def _pair_off(merits: np.ndarray) -> dict[int, int]:
-    """Rows to columns, the best pairs first, among those of positive merit."""
+def _pair_off(margins: np.ndarray) -> dict[int, int]:
+    """Pairs rows with columns greedily, largest margin first, using only positive margins."""
     pairs: dict[int, int] = {}
-    for row, column in sorted(np.argwhere(merits > 0).tolist(), key=lambda pair: -merits[pair[0], pair[1]]):
+    for row, column in sorted(np.argwhere(margins > 0).tolist(), key=lambda pair: -margins[pair[0], pair[1]]):
         if row not in pairs and column not in pairs.values():
             pairs[row] = column
     return pairs

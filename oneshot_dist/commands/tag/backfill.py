@@ -17,10 +17,10 @@ _MOST_NEWCOMERS = 4096  # past this, everyone resembles one of them
 
 
 class _Difference(NamedTuple):
-    """From an older gallery of the same training to the current one."""
+    """What changed between an older gallery of the same training and the current one."""
 
     departed: pa.Array  # ids of people who were removed, or enrolled anew
-    likeness: np.ndarray | None  # each class's highest cosine with a newcomer, if there are any
+    newcomer_cosines: np.ndarray | None  # each class's highest cosine with a newcomer, if there are any
 
 
 class Backfill:
@@ -29,26 +29,26 @@ class Backfill:
         self._differences: dict[str, _Difference | None] = {}
 
     def outdated(self, bucket: int, skipping: pa.ChunkedArray) -> pa.Table:
-        """All the rows of each file to score again. Other files' matches are marked as still holding."""
+        """Returns all the rows of the files to score again, and marks other files' matches as current."""
         rows, current = self._results.read(bucket), self._model.manifest.gallery
         in_doubt = np.zeros(len(rows), bool)
         for gallery in set(rows["gallery"].unique().drop_null().to_pylist()) - {current}:
-            theirs = pc.equal(rows["gallery"], gallery).fill_null(False).to_numpy()
-            in_doubt[theirs] = self._may_change(rows.filter(theirs), gallery)
-        again = pc.is_in(rows["path"], rows["path"].filter(in_doubt))
-        holds = pc.and_not(pc.not_equal(rows["gallery"], current), again).fill_null(False)
+            in_gallery = pc.equal(rows["gallery"], gallery).fill_null(False).to_numpy()
+            in_doubt[in_gallery] = self._may_change(rows.filter(in_gallery), gallery)
+        is_outdated = pc.is_in(rows["path"], rows["path"].filter(in_doubt))
+        holds = pc.and_not(pc.not_equal(rows["gallery"], current), is_outdated).fill_null(False)
         if pc.any(holds).as_py():
             self._results.replace(
                 bucket, with_column(rows, "gallery", pc.if_else(holds, current, rows["gallery"]))
             )
-        return without_paths(rows.filter(again), skipping)
+        return without_paths(rows.filter(is_outdated), skipping)
 
     def with_embeddings(self, bucket: int, rows: pa.Table) -> pa.Table:
         """Adds the `feature` of each face that has one kept."""
         found = [pa.table({"face_id": pa.nulls(0, pa.string()), "feature": pa.nulls(0, pa.binary())})]
-        for each in self._results.manifest.buckets[bucket].embeddings if len(rows) else ():
-            if each.embedder == self._model.manifest.embedder_id:
-                kept = read_table(self._results.root, each.file, ["face_id", "feature"])
+        for embeddings in self._results.manifest.buckets[bucket].embeddings if len(rows) else ():
+            if embeddings.embedder == self._model.manifest.embedder_id:
+                kept = read_table(self._results.root, embeddings.file, ["face_id", "feature"])
                 found.append(kept.filter(pc.is_in(kept["face_id"], rows["face_id"])))
         kept = pa.concat_tables(found)
         return rows.append_column("feature", look_up(rows["face_id"], kept["face_id"], kept["feature"]))
@@ -61,7 +61,7 @@ class Backfill:
         departed = pc.or_(
             *(pc.is_in(faces[name], difference.departed) for name in ("candidate_id", "ntuple_candidate_id"))
         )
-        if difference.likeness is None:
+        if difference.newcomer_cosines is None:
             return departed.to_numpy()
         manifest, scores = self._model.manifest, faces["score"].to_numpy()
         unnamed = ~decide_naming(scores, manifest.threshold.value).named
@@ -69,29 +69,30 @@ class Backfill:
         # a cosine of about the score squared, give or take the scatter of what is left of each.
         least = scores**2 - _DEVIATIONS * manifest.scoring.impostor_spread * (1 - scores**2)
         classes = self._model.classes_of(faces["candidate_id"]).fill_null(0).to_numpy()
-        return departed.to_numpy() | unnamed | (difference.likeness[classes] >= least)
+        return departed.to_numpy() | unnamed | (difference.newcomer_cosines[classes] >= least)
 
     def _compare(self, gallery: str) -> _Difference | None:
-        """None if nothing of the old matches holds."""
+        """Returns how the model differs from an older gallery, or None if none of its matches can be kept."""
         model, naming = self._model, self._results.manifest.namings.get(gallery)
         if not naming or naming.training != model.manifest.id:
             return None
-        then, now = (
-            read_table(self._results.root, naming.people),
-            model.active_people(["person_id", "enrolment"]),
-        )
+        old = read_table(self._results.root, naming.people)
+        new = model.active_people(["person_id", "enrolment"])
         keys = [
-            pc.binary_join_element_wise(each["person_id"], each["enrolment"], " ") for each in (then, now)
+            pc.binary_join_element_wise(people["person_id"], people["enrolment"], " ")
+            for people in (old, new)
         ]
-        departed = then["person_id"].filter(pc.invert(pc.is_in(*keys)))
-        arrived = model.classes_of(now["person_id"].filter(pc.invert(pc.is_in(*keys[::-1])))).to_numpy()
+        departed = old["person_id"].filter(pc.invert(pc.is_in(*keys)))
+        arrived = model.classes_of(new["person_id"].filter(pc.invert(pc.is_in(*keys[::-1])))).to_numpy()
         if len(arrived) > _MOST_NEWCOMERS:
             return None
-        likeness = np.concatenate(list(self._likeness(model.centres(arrived)))) if len(arrived) else None
-        return _Difference(departed.combine_chunks(), likeness)
+        newcomer_cosines = (
+            np.concatenate(list(self._nearest_cosines(model.centres(arrived)))) if len(arrived) else None
+        )
+        return _Difference(departed.combine_chunks(), newcomer_cosines)
 
-    def _likeness(self, newcomers: np.ndarray) -> Iterator[np.ndarray]:
+    def _nearest_cosines(self, newcomers: np.ndarray) -> Iterator[np.ndarray]:
         for chunk in self._model.manifest.chunks:
             centres = chunk.read_file(self._model.root, "centres")[0]
-            for some in np.array_split(centres, -(-len(centres) // 4096)):
-                yield (some.astype(np.float32) @ newcomers.T).max(1)
+            for block in np.array_split(centres, -(-len(centres) // 4096)):
+                yield (block.astype(np.float32) @ newcomers.T).max(1)

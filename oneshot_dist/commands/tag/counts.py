@@ -1,4 +1,4 @@
-"""A run's summary and Prometheus metrics, from committed rows alone, so that retries count once."""
+"""Keeps a run's summary and Prometheus metrics. Only committed rows count, so a retry counts once."""
 
 import math
 import time
@@ -58,7 +58,7 @@ class Counts:
             self._files.labels(status)
 
     def committed(self, rows: pa.Table, seconds: Counter[str]) -> None:
-        """`rows` are decided. Each member of a tar counts as a file."""
+        """Counts rows that have their decisions and were just committed. A tar's members count as files."""
         is_old_failure = pc.field("rescored") & ~pc.field("status").isin(_DONE)
         images = rows.filter(~is_old_failure).group_by(["path", "member", "status", "rescored"]).aggregate([])
         for group in images["status"].value_counts().to_pylist():
@@ -74,7 +74,7 @@ class Counts:
             count = pc.sum(flags, min_count=0).as_py()
             self.of[key] += count
             self._faces[key].inc(count)
-        # Back-fill is mostly strangers.
+        # Back-fill is left out of the share named, since its faces are mostly strangers.
         new = rows.filter(pc.field("face_id").is_valid() & ~pc.field("rescored"))
         self.of.update(new_faces=len(new), new_named=len(new) - new["person_id"].null_count)
         if self.of["new_faces"] >= _FACES_FOR_A_SHARE:

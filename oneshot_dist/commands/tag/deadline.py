@@ -1,4 +1,4 @@
-"""When a run must stop."""
+"""Parses the deadline by which a run must stop."""
 
 import re
 from datetime import datetime, time, timedelta
@@ -9,7 +9,7 @@ _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def seconds_until(deadline: str, now: datetime) -> float:
-    """Of a duration such as `5h30m`, the next time of day such as `06:00`, or an ISO date and time."""
+    """Returns the seconds left, given a duration (`5h30m`), a time of day (`06:00`) or an ISO timestamp."""
     text = deadline.strip()
     if re.fullmatch(r"(\d+(\.\d+)? ?[hms] ?)+", text.lower()):
         return sum(

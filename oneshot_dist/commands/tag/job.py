@@ -1,4 +1,4 @@
-"""`oneshot tag`: score what is new in a corpus, then what a newer model may see differently."""
+"""Runs `oneshot tag`: scores what is new in a corpus, then what a newer model may match differently."""
 
 import tempfile
 import time
@@ -36,16 +36,16 @@ def run(spec: TagSpec) -> dict[str, Any]:
     if corpus.is_within(root):
         raise OneShotError(f"{root}: the results need a folder of their own, which does not hold the corpus")
     with (
-        running(root) as turn,
+        running(root) as tag_run,
         published("tag", root, spec.metrics) as registry,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        results, counts = turn.results, Counts(registry)
+        results, counts = tag_run.results, Counts(registry)
         unreadable_folders: list[str] = []
         listing = Spill(Path(scratch), list_corpus(corpus, [root, model.root], unreadable_folders), FILES)
         _require_same_corpus(results, corpus, listing.rows)
         model.record_use("results", root)
-        turn.adopt(model, spec.min_face)
+        tag_run.adopt(model, spec.min_face)
 
         while listing.rows > FILES_A_BUCKET * len(results.buckets):
             results.double_buckets()
@@ -55,13 +55,13 @@ def run(spec: TagSpec) -> dict[str, Any]:
         counts.kept(plan.kept)
         counts.unreadable_folders(len(unreadable_folders))
 
-        writer = ResultWriter(turn, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
+        writer = ResultWriter(tag_run, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
         writer.expire_embeddings()
         for paths in plan.gone:
             writer.retract(paths)
         queue = Queue(plan, results, model, spec)
         done = score(queue, writer, model, detector_choice, spec, end)
-        turn.drop_unused_namings()
+        tag_run.drop_unused_namings()
 
         counts.unchanged(max(0, plan.listed - queue.files))
         counts.waiting(queue.files - done)

@@ -1,4 +1,4 @@
-"""Lists of a corpus's files that someone else made: CSV, Parquet, or an S3 Inventory."""
+"""Reads a list of a corpus's files that the user supplies: CSV, Parquet or an S3 Inventory."""
 
 import hashlib
 import json
@@ -52,8 +52,11 @@ def _parquet(file: Location) -> Iterator[pa.Table]:
 def _inventory(file: Location) -> Iterator[pa.Table]:
     try:
         report = json.loads(file.read())
-        form, home = report["fileFormat"], Location(f"s3://{report['destinationBucket'].rpartition(':')[2]}")
-        lists = [(home / each["key"], each["MD5checksum"]) for each in report["files"]]
+        form, bucket = (
+            report["fileFormat"],
+            Location(f"s3://{report['destinationBucket'].rpartition(':')[2]}"),
+        )
+        lists = [(bucket / entry["key"], entry["MD5checksum"]) for entry in report["files"]]
         names = [name.strip() for name in report["fileSchema"].split(",")]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise OneShotError(f"{file}: not the manifest.json of an S3 Inventory ({error!r})") from None
@@ -66,18 +69,18 @@ def _inventory(file: Location) -> Iterator[pa.Table]:
             yield from map(pa.table, pq.ParquetFile(pa.BufferReader(data)).iter_batches(BATCH))
             continue
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        text, options = (
-            pa.input_stream(pa.py_buffer(data), "gzip"),
-            pyarrow.csv.ReadOptions(column_names=names),
-        )
+        text = pa.input_stream(pa.py_buffer(data), "gzip")
+        options = pyarrow.csv.ReadOptions(column_names=names)
         for batch in pyarrow.csv.open_csv(text, options, convert_options=as_text):
             keys = pa.array(map(unquote_plus, batch["Key"].to_pylist()), pa.string())  # only CSV encodes them
             yield pa.table(batch).drop_columns("Key").append_column("key", keys)
 
 
 def _files(rows: pa.Table, file: Location) -> pa.Table:
+    """Converts a manifest's rows to `FILES`, asking storage for any size or stamp that they lack."""
+
     def column(names: str) -> pa.ChunkedArray:
-        name = next((each for each in names.split("|") if each in rows.column_names), None)
+        name = next((alias for alias in names.split("|") if alias in rows.column_names), None)
         text = pc.cast(rows[name] if name else pa.chunked_array([pa.nulls(len(rows))]), pa.string())
         return pc.if_else(pc.equal(text, ""), None, text)
 
@@ -92,14 +95,13 @@ def _files(rows: pa.Table, file: Location) -> pa.Table:
     paths = pc.replace_with_mask(
         paths.combine_chunks(), loose.combine_chunks(), pa.array(resolved, pa.string())
     )
-    if wrong := sizes.filter(pc.invert(pc.match_substring_regex(sizes, r"^\d{1,18}(\.0+)?$")))[
-        :1
-    ].to_pylist():
+    is_number = pc.match_substring_regex(sizes, r"^\d{1,18}(\.0+)?$")
+    if wrong := sizes.filter(pc.invert(is_number))[:1].to_pylist():
         raise OneShotError(f"{file}: the size {wrong[0]!r} is not a plain number of bytes")
     sizes = pc.replace_substring_regex(sizes, r"\..*", "").cast(pa.int64())
     files = pa.table([paths, sizes, pc.utf8_trim(stamps, '"')], schema=FILES)
     files = files.filter(pc.invert(pc.ends_with(paths, "/")))  # how S3 shows a folder
-    is_told = pc.field("size").is_valid() & pc.field("stamp").is_valid()
-    untold = file_entries(list(map(Location, files.filter(~is_told)["path"].to_pylist())))
-    looked_at = pa.table(list(zip(*untold, strict=True)), schema=FILES) if untold else files[:0]
-    return pa.concat_tables([files.filter(is_told), looked_at])
+    is_complete = pc.field("size").is_valid() & pc.field("stamp").is_valid()
+    entries = file_entries(list(map(Location, files.filter(~is_complete)["path"].to_pylist())))
+    completed = pa.table(list(zip(*entries, strict=True)), schema=FILES) if entries else files[:0]
+    return pa.concat_tables([files.filter(is_complete), completed])

@@ -1,4 +1,4 @@
-"""Commits what a run's workers find, a file's rows all at once."""
+"""Commits what a run's workers find. All the rows of one file go into the same commit."""
 
 import json
 import time
@@ -19,7 +19,7 @@ from oneshot_dist.messages import notice
 _COMMIT_BYTES = 128 << 20
 _DAY = 86_400
 # A file is empty or corrupt for as long as it is being copied over.
-_PASSING = ("unreadable", "crashed", "empty", "corrupt")
+_TRANSIENT = ("unreadable", "crashed", "empty", "corrupt")
 _FAILURES_NAMED = 20
 
 
@@ -35,7 +35,7 @@ class ResultWriter:
         self._bytes, self._committed_at = 0, time.monotonic()
 
     def add(self, found: pa.Table | None) -> None:
-        """A worker's rows, or nothing; either way it commits when that is due."""
+        """Buffers a worker's rows, if any are given, and commits if that is due."""
         if found is not None:
             self._seconds.update(json.loads((found.schema.metadata or {}).get(b"seconds", "{}")))
             self._waiting.append(self._with_person_ids(found))
@@ -52,6 +52,7 @@ class ResultWriter:
         self._committed_at = time.monotonic()
 
     def retract(self, paths: pa.Array) -> None:
+        """Commits that these files are gone, which removes their tags."""
         if len(paths):
             rows = {
                 "path": paths,
@@ -62,12 +63,12 @@ class ResultWriter:
             self.counts.removed(len(paths))
 
     def expire_embeddings(self) -> None:
-        """A run that is not told to keep them keeps none."""
+        """Drops the embeddings that are too old, or all of them if this run was not told to keep any."""
         oldest = time.time() - (self._keep_days or 0) * _DAY
         buckets = self._results.manifest.buckets
-        if any(each.made <= oldest for bucket in buckets for each in bucket.embeddings):
+        if any(part.made <= oldest for bucket in buckets for part in bucket.embeddings):
             for bucket in buckets:
-                bucket.embeddings = [each for each in bucket.embeddings if each.made > oldest]
+                bucket.embeddings = [part for part in bucket.embeddings if part.made > oldest]
             self._run.commit()
 
     def _commit(self, found: pa.Table) -> pa.Table:
@@ -75,7 +76,7 @@ class ResultWriter:
         run, results = self._run, self._results
         self._model.require_unerased()
         old = results.read_files(found.filter(found["known"])["path"].unique())
-        failures = _passing_failures(old, found)
+        failures = _transient_failures(old, found)
         old, found = without_paths(old, failures["path"]), without_paths(found, failures["path"])
         before = run.resolver.decide(old)
         if follow_faces(results, old, found):
@@ -101,7 +102,7 @@ class ResultWriter:
             notice(f"warning: {len(failures) - _FAILURES_NAMED:,} more files failed, and keep their tags")
 
     def _with_person_ids(self, found: pa.Table) -> pa.Table:
-        """Class numbers mean nothing outside one model version."""
+        """Adds person ids to the matches, since class numbers mean nothing outside one model version."""
         if "row" not in found.column_names:
             return completed(found)
         is_face = pc.is_valid(found["row"])
@@ -115,13 +116,13 @@ class ResultWriter:
         return completed(pa.table(columns))
 
 
-def _passing_failures(old: pa.Table, found: pa.Table) -> pa.Table:
+def _transient_failures(old: pa.Table, found: pa.Table) -> pa.Table:
     """Returns the rows which say that a file with stored faces could not be read this time.
 
     They are not stored. The file's old rows stay, with their old stamp, so the next run tries it again.
     """
     of_whole_file = pc.field("member").is_null()
-    failures = found.filter(of_whole_file & ~pc.field("rescored") & pc.field("status").isin(_PASSING))
+    failures = found.filter(of_whole_file & ~pc.field("rescored") & pc.field("status").isin(_TRANSIENT))
     failures = failures.filter(pc.is_in(failures["path"], old.filter(pc.field("face_id").is_valid())["path"]))
     # A tar that was already cut short has been read as far as it can be.
     is_cut = of_whole_file & (pc.field("status") == "corrupt")
@@ -129,7 +130,10 @@ def _passing_failures(old: pa.Table, found: pa.Table) -> pa.Table:
 
 
 def completed(rows: pa.Table) -> pa.Table:
-    """With the stored columns, and those that say what to do with the rows; any missing are empty."""
+    """Returns the rows with every stored column, and `known`, `rescored` and `feature`.
+
+    Missing columns are null, except for `rescored`, which is false.
+    """
     schema = pa.schema([*ROWS, ("known", pa.bool_()), ("rescored", pa.bool_()), ("feature", pa.binary())])
     absent = {name: pa.nulls(len(rows)) for name in schema.names} | {"rescored": pa.repeat(False, len(rows))}
     columns = [rows[name] if name in rows.column_names else absent[name] for name in schema.names]

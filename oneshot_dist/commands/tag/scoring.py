@@ -1,4 +1,4 @@
-"""Sends a run's files to the workers, and what they find to its ledger, until its deadline."""
+"""Sends a run's files to the workers and their results to the writer, until the deadline."""
 
 import time
 from collections.abc import Generator, Iterable
@@ -22,7 +22,7 @@ from oneshot_dist.spec import TagSpec
 _TAGGER = "oneshot_dist.commands.tag.tagger:Tagger"
 _BATCH_FILES = {"cpu": 32, "cuda": 256}
 _FEW_FILES, _FEW_BYTES = 1000, 256 << 20  # for these, starting Ray would be much of the run
-_LANES_A_GPU = 4  # while one lane's Python works, or it waits for storage, another has the GPU
+_REPLICAS_A_GPU = 4  # While one replica runs Python or waits for storage, another uses the GPU.
 
 
 def score(
@@ -33,7 +33,7 @@ def score(
     spec: TagSpec,
     end: float,
 ) -> int:
-    """Returns the files that it finished. `end` is on the monotonic clock."""
+    """Scores the queue until the monotonic time `end`, and returns the number of files finished."""
     tables, done = takewhile(lambda _: time.monotonic() < end, queue.tables()), 0
     if (first := next(tables, None)) is None:
         return 0  # and no Ray is started
@@ -58,16 +58,17 @@ def _through_workers(
 ) -> Generator[pa.Table | None]:
     device = "cuda" if spec.gpus else spec.device
     scorers = ScorerPlan(model, keeps_features=bool(spec.keep_embeddings_days))
-    stays_here = is_small and scorers.is_small and is_embedded() and device != "cuda" and not spec.scorers
-    has = None if stays_here else cluster_resources(device, spec.gpus)
+    in_process = is_small and scorers.is_small and is_embedded() and device != "cuda" and not spec.scorers
+    cluster = None if in_process else cluster_resources(device, spec.gpus)
     scorers = scorers.spread(spec.scorers, spec.device)
     stages = scorers.stages(_TAGGER, detector_choice, spec.video_rate)
-    pool = Pool(stages, has, spec.workers, _LANES_A_GPU if scorers.is_small else 1)
-    size = _BATCH_FILES["cuda" if has and has.gpus else "cpu"]
+    pool = Pool(stages, cluster, spec.workers, _REPLICAS_A_GPU if scorers.is_small else 1)
+    size = _BATCH_FILES["cuda" if cluster and cluster.gpus else "cpu"]
     batches = (batch for table in tables for batch in in_batches(table, size))
     with closing(pool.map(batches, lambda batch: list(in_batches(batch, 1)))) as outcomes:
         yield from (
-            _crashed(each, detector_choice) if isinstance(each, Crashed) else each for each in outcomes
+            _crashed(outcome, detector_choice) if isinstance(outcome, Crashed) else outcome
+            for outcome in outcomes
         )
 
 

@@ -1,4 +1,4 @@
-"""The first worker of each lane: files in, faces and their matches out."""
+"""Defines the worker that reads files, finds their faces, and scores them against the first share."""
 
 import json
 import time
@@ -56,13 +56,13 @@ class Tagger:
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def __call__(self, work: pa.Table) -> pa.Table:
-        """`work` is files to search, or the stored rows of files to score again."""
+        """Returns the result rows for `work`, which holds files to search or stored rows to score again."""
         self._seconds.clear()
         rows, features = [], [self._extractor.no_features]
-        look = self._again if FEATURE in work.column_names else self._fresh
-        for some_rows, some_features in look(work.to_pylist()):
-            rows += some_rows
-            features += some_features
+        process = self._rescore if FEATURE in work.column_names else self._search_files
+        for new_rows, new_features in process(work.to_pylist()):
+            rows += new_rows
+            features += new_features
         with self._timed("match"):
             is_face = np.array([row.get("face_id") is not None for row in rows], bool)
             found = self._scorer.with_matches(
@@ -70,7 +70,7 @@ class Tagger:
             )
         return found.replace_schema_metadata({"seconds": json.dumps(self._seconds)})
 
-    def _fresh(self, files: list[Row]) -> Iterator[Found]:
+    def _search_files(self, files: list[Row]) -> Iterator[Found]:
         files = [file | {"detector": self._detector_choice.name, "rescored": False} for file in files]
         for group in self._groups(self._images([file for file in files if not is_video(file["path"])])):
             with self._timed("detect"):
@@ -86,7 +86,7 @@ class Tagger:
                 yield found
 
     def _images(self, files: list[Row]) -> Iterator[tuple[Row, Image]]:
-        """Photos are all read at once, in the background; a tar is read as it is needed."""
+        """Yields the files' images. Photos are all read at once in the background, and a tar as needed."""
 
         def read(file: Row) -> Any:
             images = read_images(file["path"], file["size"])
@@ -97,12 +97,12 @@ class Tagger:
 
     def _groups(self, images: Iterator[tuple[Row, Image]]) -> Iterator[list[tuple[Row, Image]]]:
         while True:
-            group, held = [], 0
+            group, group_bytes = [], 0
             with self._timed("read"):
                 for file, image in images:
                     group.append((file, image))
-                    held += len(image[1]) if isinstance(image[1], bytes) else 0
-                    if len(group) == self._group_size or held > _GROUP_BYTES:
+                    group_bytes += len(image[1]) if isinstance(image[1], bytes) else 0
+                    if len(group) == self._group_size or group_bytes > _GROUP_BYTES:
                         break
             if not group:
                 return
@@ -120,8 +120,8 @@ class Tagger:
         features = [feature.to(self._device)[None] for _, feature in faces]
         return [row for row, _ in faces] or [file | {"status": "no_faces"}], features
 
-    def _again(self, rows: list[Row]) -> Iterator[Found]:
-        """A file that cannot be read now keeps its old rows."""
+    def _rescore(self, rows: list[Row]) -> Iterator[Found]:
+        """Yields stored rows with their features. A file that cannot be read now keeps its old rows."""
 
         def prepare(file: list[Row]) -> tuple[list[Row], list[np.ndarray]]:
             lacking = list(filter(_needs_crop, file))
@@ -134,17 +134,18 @@ class Tagger:
             files = (list(file) for _, file in groupby(rows, lambda row: row["path"]))
             ready = list(self._readers.map(prepare, files))
         cropped = [row for file, _ in ready for row in file if _needs_crop(row)]
-        made = iter(self._embed(cropped, [np.stack(crops) for _, crops in ready if crops]))
+        new_features = iter(self._embed(cropped, [np.stack(crops) for _, crops in ready if crops]))
         for row in cropped:
             row[FEATURE] = None  # Its new feature takes the place of any that was kept.
         for file, _ in ready:
             kept = (row[FEATURE] for row in file if row["face_id"])
             features = [
-                next(made) if each is None else torch.tensor(np.frombuffer(each, np.float32)) for each in kept
+                next(new_features) if feature is None else torch.tensor(np.frombuffer(feature, np.float32))
+                for feature in kept
             ]
             yield (
                 [row | {"known": True, "rescored": True} for row in file],
-                [each.to(self._device)[None] for each in features],
+                [feature.to(self._device)[None] for feature in features],
             )
 
     def _embed(self, faces: list[Row], crops: list[np.ndarray]) -> Tensor:
@@ -169,12 +170,15 @@ class Tagger:
 
 
 def _lacks_quality(face: Row) -> bool:
-    """An image that is taken whole for a face has no landmarks of its own, so it is never measured."""
+    """Returns whether a face is yet to be measured.
+
+    An image that was taken whole for a face has no detected landmarks, so it is never measured.
+    """
     return face.get("quality") is None and face["detector"] not in WHOLE_IMAGE
 
 
 def _needs_crop(row: Row) -> bool:
-    """A stored face is cut out again if its feature was not kept or its quality was never measured."""
+    """Returns whether a stored face must be cropped again, for lack of its feature or its quality."""
     return bool(row["face_id"]) and (row[FEATURE] is None or _lacks_quality(row))
 
 

@@ -1,1 +1,1 @@
-"""An embedder's accuracy on verification pairs."""
+"""The `verify` command, which measures an embedder's accuracy on verification pairs."""

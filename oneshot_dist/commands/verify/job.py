@@ -1,4 +1,4 @@
-"""`oneshot verify`: an embedder on LFW's pairs or an InsightFace .bin file."""
+"""Runs `oneshot verify`: measures an embedder on LFW's pairs or an InsightFace .bin file."""
 
 from typing import Any
 

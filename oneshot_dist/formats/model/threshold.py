@@ -14,13 +14,13 @@ from oneshot_dist.faces.quality import LEAST_QUALITY
 
 
 class Evidence(BaseModel):
-    """Scores of faces that the embedder never trained on. It says nothing of whose they were."""
+    """Statistics of the scores of faces that the embedder never trained on. They identify nobody."""
 
     top_impostor_scores: list[float]  # descending: the highest scores of a face with someone else
     impostor_mean: float
     impostor_variance: float
     impostor_pairs: int
-    genuine_scores: list[float]  # ascending and evenly thinned: of a face with its own person
+    genuine_scores: list[float]  # ascending and evenly thinned: of a face with its true person
     genuine_trials: int
     people: int  # whose faces were impostors
     dims: int
@@ -28,15 +28,16 @@ class Evidence(BaseModel):
 
     @property
     def deviation(self) -> float:
+        """Returns the impostor scores' standard deviation, or that of random directions if it is larger."""
         return max(self.impostor_variance, 1 / self.dims) ** 0.5
 
     @property
     def unlike(self) -> float:
-        """Two faces of one person seldom score lower."""
+        """Returns a score that two faces of one person seldom fall below."""
         return self.impostor_mean + 2.5 * self.deviation
 
     def alike(self, classes: int) -> float:
-        """Hardly any pair among this many different people scores higher.
+        """Returns a score that hardly any pair among this many different people exceeds.
 
         Unlike the threshold, it is not pushed up by the very duplicates that it serves to find.
         """
@@ -57,7 +58,7 @@ class NamingGoal(BaseModel):
 
 class Threshold(BaseModel):
     value: float | None  # None names nobody
-    review: float | None  # from here up to `value`, a face is worth a person's look
+    review: float | None  # from here up to `value`, a face is left for review
     basis: str  # how it was set, in words
     goal: NamingGoal
     evidence: Evidence

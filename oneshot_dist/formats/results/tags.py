@@ -1,4 +1,4 @@
-"""The tags table: stored matches, with names, thresholds and people's decisions applied as they are read."""
+"""Builds the tags table, by applying names, thresholds and review decisions to stored matches."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ DECIDING = ["path", "member", "status", "face_id", "width", "quality", "gallery"
 
 
 class NameResolver:
-    """The results' namings and decisions as they stand when it is made."""
+    """Turns matches into names, by the results' galleries and decisions at the time of its creation."""
 
     def __init__(self, results: Results) -> None:
         manifest, decisions = results.manifest, results.decisions()
@@ -30,7 +30,9 @@ class NameResolver:
         merged = namings[-1].merged if namings else {}
         self._merged = pa.array(merged.keys(), pa.string()), pa.array(merged.values(), pa.string())
         # The newest comes first, so its name for a person is the one found.
-        known = [read_table(results.root, each.people, ["person_id", "name"]) for each in reversed(namings)]
+        known = [
+            read_table(results.root, naming.people, ["person_id", "name"]) for naming in reversed(namings)
+        ]
         self._people = pa.concat_tables([*known, decisions.select(["person_id", "name"])])
         self._confirmed, rejected = (
             decisions.filter(pc.field("decision") == word) for word in ("confirmed", "rejected")
@@ -66,10 +68,11 @@ class NameResolver:
         return can_be_named(rows["width"], rows["quality"], self._min_face)
 
     def names(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Returns the newest name of each person id."""
         return look_up(self.current(ids), self._people["person_id"], self._people["name"])
 
     def tags(self, rows: pa.Table) -> pa.Table:
-        """`COLUMNS`, and then the other stored ones."""
+        """Returns stored rows as the tags table: `COLUMNS` first, and then the other stored columns."""
         rows = self.decide(rows)
         for column in ("candidate", "ntuple_candidate"):
             rows = rows.append_column(column, self.names(rows[f"{column}_id"]))
@@ -79,12 +82,12 @@ class NameResolver:
         return rows.select([*COLUMNS, *(name for name in rows.column_names if name not in COLUMNS)])
 
     def current(self, ids: pa.ChunkedArray) -> pa.ChunkedArray:
-        """What each id means after any merges."""
+        """Returns the ids, with that of a merged person replaced by the one they were merged into."""
         return pc.coalesce(look_up(ids, *self._merged), ids) if len(self._merged[0]) else ids
 
 
 def read_tags(results: Results) -> Iterator[pa.Table]:
-    """A bucket at a time, each in order of path."""
+    """Yields the tags table a bucket at a time, each sorted by path."""
     resolver = NameResolver(results)
     return (resolver.tags(results.read(bucket).sort_by("path")) for bucket in results.buckets)
 

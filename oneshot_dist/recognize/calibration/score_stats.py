@@ -1,4 +1,4 @@
-"""Gathers the evidence for a threshold. A face whose own class is hidden serves as a stranger."""
+"""Gathers the evidence for a threshold. Any face counts as a stranger to the classes it is not in."""
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ _GENUINE_SCORES = 200
 
 
 class ScoreStats:
-    """Unit-length faces, each with its class or STRANGER, to be tried against every class."""
+    """Accumulates the impostor scores of unit-length faces, each of which has a class or is STRANGER."""
 
     def __init__(self, faces: Tensor, classes: Tensor) -> None:
         self._faces, self._classes = faces, classes
@@ -28,36 +28,46 @@ class ScoreStats:
 
     @classmethod
     def from_gallery(
-        cls, own: ClassFeatures, classes: Tensor, ranks: Ranks, device: torch.device
+        cls, features: ClassFeatures, classes: Tensor, ranks: Ranks, device: torch.device
     ) -> ScoreStats:
-        """Some photos of each of `classes`, from whichever rank holds them, and any of strangers."""
-        rows, strangers = own.held(classes), own.strangers[: _STRANGERS // ranks.size]
-        faces, counts = own.some_photos(rows, _PHOTOS_EACH)
-        labels = (rows + own.share.start).repeat_interleave(counts), torch.full((len(strangers),), STRANGER)
+        """Starts from a few photos of each of `classes` and any of strangers, gathered from all ranks."""
+        rows, strangers = features.held(classes), features.strangers[: _STRANGERS // ranks.size]
+        faces, counts = features.some_photos(rows, _PHOTOS_EACH)
+        labels = (
+            (rows + features.share.start).repeat_interleave(counts),
+            torch.full((len(strangers),), STRANGER),
+        )
         columns = torch.cat([faces, strangers]).float(), torch.cat(labels)
-        return cls(*(ranks.gather_uneven(each.to(device)) for each in columns))
+        return cls(*(ranks.gather_uneven(column.to(device)) for column in columns))
 
-    def update(self, tried: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> None:
-        """Tries every face against some classes."""
-        directions, lower = (torch.tensor(each).to(self._faces) for each in (centres, offsets))
-        classes = torch.tensor(tried, device=self._faces.device)
-        for faces, own in zip(
+    def update(self, class_numbers: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> None:
+        """Adds every face's scores with these classes, leaving out the class that it is in."""
+        directions, class_offsets = (torch.tensor(array).to(self._faces) for array in (centres, offsets))
+        classes = torch.tensor(class_numbers, device=self._faces.device)
+        for faces, face_classes in zip(
             self._faces.split(_FACES_A_PASS), self._classes.split(_FACES_A_PASS), strict=True
         ):
-            scores, is_own = score_matrix(faces, directions, lower), own[:, None] == classes
-            scores.masked_fill_(is_own, 0)
-            self._moments[0] += scores.numel() - is_own.sum()
+            scores, is_genuine = (
+                score_matrix(faces, directions, class_offsets),
+                face_classes[:, None] == classes,
+            )
+            scores.masked_fill_(is_genuine, 0)
+            self._moments[0] += scores.numel() - is_genuine.sum()
             self._moments[1:] += torch.stack([scores.sum(), scores.square().sum()])
-            cut = self._top[-1] if len(self._top) == _TOP_SCORES else -torch.inf
-            scores.masked_fill_(is_own, -torch.inf)
-            self._top = _highest(torch.cat([self._top, scores[scores > cut]]))
+            cutoff = self._top[-1] if len(self._top) == _TOP_SCORES else -torch.inf
+            scores.masked_fill_(is_genuine, -torch.inf)
+            self._top = _highest(torch.cat([self._top, scores[scores > cutoff]]))
 
     def photo_pairs(self) -> Tensor:
-        """Cosines between neighbouring faces of one class: the scores of a person enrolled from one photo."""
+        """Returns the cosines between consecutive faces of one class.
+
+        They are the scores that a person who was enrolled from one photo would get.
+        """
         same = (self._classes[1:] == self._classes[:-1]) & (self._classes[1:] != STRANGER)
         return (self._faces[1:] * self._faces[:-1]).sum(1)[same]
 
     def evidence(self, genuine: Tensor, ranks: Ranks) -> Evidence:
+        """Combines all ranks' impostor scores with the `genuine` scores of faces with their true class."""
         pairs, total, squares = ranks.sum(self._moments).tolist()
         mean, known = total / max(pairs, 1), self._classes != STRANGER
         kept = min(len(genuine), _GENUINE_SCORES)

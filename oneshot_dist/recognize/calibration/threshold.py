@@ -1,4 +1,4 @@
-"""The lowest score that names people at a wanted precision, given a share of strangers.
+"""Fits the lowest score that names people at a wanted precision, given a share of strangers.
 
 At 99% precision among 90% strangers, only about one stranger in a thousand may be named. Few
 galleries have enough trials to count that, so the tail of the impostor scores is fitted instead.
@@ -15,15 +15,16 @@ _TAIL_SCORES = 200
 _ENOUGH_TO_COUNT = 30
 _ENOUGH_GENUINE = 20
 _MIN_PEOPLE = 3
-_LEAST_EVENTS = 5  # with fewer the bound means nothing, and the floor is what holds
-# A small gallery has too few pairs to show a look-alike, and meets more strangers. So it counts as larger.
+_LEAST_EVENTS = 5  # With fewer, the fitted bound means nothing and the floor applies instead.
+# A small gallery is treated as larger: it has too few pairs to show a look-alike, and meets more strangers.
 _SMALL_GALLERY = 200
-_SCORES_AN_EVENT = 3  # one pair of look-alikes gives several high scores: both ways, and from each photo
+_SCORES_AN_EVENT = 3  # One pair of look-alikes scores high several times: both ways, and per photo.
 
 
 def fit_threshold(evidence: Evidence, goal: NamingGoal, classes: int) -> Threshold:
+    """Returns the naming and review thresholds that meet `goal` among this many enrolled people."""
     value, basis = _lowest_safe_score(evidence, goal, classes)
-    # The band only decides what is worth a look, so it needs no margin of confidence.
+    # The review band only selects faces for a person to check, so it needs no margin of confidence.
     lenient = goal.model_copy(update={"precision": goal.review_precision, "confidence": 0.5, "value": None})
     review = _lowest_safe_score(evidence, lenient, classes)[0]
     if review is not None and value is not None and review >= value:
@@ -32,7 +33,7 @@ def fit_threshold(evidence: Evidence, goal: NamingGoal, classes: int) -> Thresho
 
 
 def people_lacking(evidence: Evidence, goal: NamingGoal, classes: int) -> int:
-    """How many more people's faces would give a threshold, were they like these; 0 if more would not help."""
+    """Estimates how many more people's faces would give a threshold, or 0 if more would not help."""
     if evidence.people < _MIN_PEOPLE or evidence.impostor_pairs < 4:
         return max(1, _MIN_PEOPLE - evidence.people)
     for times in (1, 2, 4, 8, 16, 32, 64):
@@ -42,6 +43,7 @@ def people_lacking(evidence: Evidence, goal: NamingGoal, classes: int) -> int:
 
 
 def least_recall(evidence: Evidence, goal: NamingGoal, score: float) -> float:
+    """Returns a lower bound on the recall at a threshold of `score`, at the goal's confidence."""
     return float(_recalls(evidence, np.array([score]), NormalDist().inv_cdf(goal.confidence), 1)[0])
 
 
@@ -62,7 +64,7 @@ def _lowest_safe_score(evidence: Evidence, goal: NamingGoal, classes: int) -> tu
 
 
 def _safe_scores(evidence: Evidence, goal: NamingGoal, classes: int, times: int = 1) -> np.ndarray:
-    """`times` imagines that much more evidence of the same kind."""
+    """Returns the thresholds that meet `goal`, supposing `times` as much evidence of the same kind."""
     z = NormalDist().inv_cdf(goal.confidence)
     scores, pair_rates = _false_match_rates(evidence, z, times)
     recalls = _recalls(evidence, scores, z, times)
@@ -73,7 +75,7 @@ def _safe_scores(evidence: Evidence, goal: NamingGoal, classes: int, times: int 
 
 
 def _recalls(evidence: Evidence, scores: np.ndarray, z: float, times: int) -> np.ndarray:
-    """Wilson's lower bound. With too few trials for one, at most a half is assumed."""
+    """Returns Wilson's lower bound on the recall at each score, or at most a half if trials are few."""
     genuine, trials = evidence.genuine_scores, evidence.genuine_trials * times
     passing = len(genuine) - np.searchsorted(genuine, scores)
     if trials < _ENOUGH_GENUINE:
@@ -87,7 +89,7 @@ def wilson_lower_bound(share: np.ndarray | float, trials: float, z: float) -> np
 
 
 def _false_match_rates(evidence: Evidence, z: float, times: int) -> tuple[np.ndarray, np.ndarray]:
-    """Candidate thresholds, and at each an upper bound on the chance that a stranger matches one person."""
+    """Returns candidate thresholds, and upper bounds on the chance that a stranger matches one person."""
     mean, pairs = max(evidence.impostor_mean, 0), evidence.impostor_pairs
     top = np.array(evidence.top_impostor_scores[: pairs // 4 + 1])
     scores = np.linspace(min(max(top[-1], mean), 1), 1, 2000)[:-1]
@@ -109,10 +111,10 @@ def _false_match_rates(evidence: Evidence, z: float, times: int) -> tuple[np.nda
 
 
 def _gamma_quantile(shape: np.ndarray | float, z: float) -> np.ndarray:
-    """Of a gamma variable with mean 1, at a normal deviate, by Wilson and Hilferty."""
+    """Returns Wilson and Hilferty's quantile of a gamma variable with mean 1, at the normal deviate `z`."""
     return np.maximum(1 - 1 / (9 * shape) + z / (3 * np.sqrt(shape)), 0.01) ** 3
 
 
 def _tail_depth(scores: np.ndarray, mean: float) -> np.ndarray:
-    """Between random directions, in any number of dimensions, this has an exponential tail."""
+    """Maps scores to a scale on which random directions have an exponential tail, in any dimension."""
     return -np.log(1 - ((scores - mean) / max(1 - mean, 1e-9)).clip(0, 1 - 1e-9) ** 2)

@@ -1,4 +1,4 @@
-"""How well features tell whether two faces are one person."""
+"""Measures how well features tell whether two faces show the same person."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ _FALSE_ACCEPT_RATES = (0.1, 0.01, 0.001, 0.0001)
 
 
 def verify(features: np.ndarray, pairs: Pairs) -> dict[str, Any]:
-    """`features` has a row for each of `pairs.crops`. A pair that lacks a face is judged different."""
+    """Returns the cross-validated accuracy, and true accept rates at fixed false accept rates.
+
+    `features` has a row for each of `pairs.crops`. A pair that lacks a face is judged different.
+    """
     directions = features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
     usable = (pairs.sides >= 0).all(1)
     scores = np.where(usable, (directions[pairs.sides[:, 0]] * directions[pairs.sides[:, 1]]).sum(1), -2)
@@ -27,7 +30,7 @@ def verify(features: np.ndarray, pairs: Pairs) -> dict[str, Any]:
         "tar_at_far": {
             f"{rate:g}": float(np.mean(scores[pairs.same] > impostors[allowed]))
             for rate in _FALSE_ACCEPT_RATES
-            if (allowed := int(rate * len(impostors) + 1e-9))  # or there are too few pairs to tell
+            if (allowed := int(rate * len(impostors) + 1e-9))  # Skip rates that need more pairs.
         },
     }
 

@@ -19,25 +19,26 @@ _CLASSES_A_PASS = 2048
 
 
 class Cohort(NamedTuple):
-    """People who stand for strangers."""
+    """A sample of the enrolled people, who stand in for strangers when scores are normalised."""
 
     classes: Tensor
     centres: Tensor
 
     @staticmethod
     def rows(classes: int, most: int = _COHORT) -> Tensor:
+        """Returns up to `most` class numbers, evenly spaced over that many classes."""
         count = min(most, classes)
         return torch.arange(count) * classes // max(count, 1)
 
     def nearest_impostors(self, centres: Tensor, classes: Tensor) -> Tensor:
-        """Each class's mean cosine with its nearest in the cohort; a small cohort counts for less."""
+        """Returns each class's mean cosine with its nearest in the cohort, scaled down for a small cohort."""
         sums = []
-        for some, their_classes in zip(
+        for batch, batch_classes in zip(
             centres.split(_CLASSES_A_PASS), classes.split(_CLASSES_A_PASS), strict=True
         ):
-            cosines = (some @ self.centres.T).masked_fill_(their_classes[:, None] == self.classes, -2)
+            cosines = (batch @ self.centres.T).masked_fill_(batch_classes[:, None] == self.classes, -2)
             nearest = cosines.topk(max(0, min(_NEAREST, len(self.classes) - 1)), sorted=False).values
-            sums.append(nearest.where(nearest > -2, 0).sum(1))  # one who was merged can be in it twice
+            sums.append(nearest.where(nearest > -2, 0).sum(1))  # A merged person can be in it twice.
         return torch.cat(sums) / _NEAREST
 
     def statistics(self) -> dict[str, float]:
@@ -49,29 +50,31 @@ class Cohort(NamedTuple):
 
 
 def class_arrays(
-    own: ClassFeatures,
+    features: ClassFeatures,
     rows: slice,
     weights: Tensor,
     cohort: Cohort,
     scoring: Scoring,
     means: tuple[Tensor, Tensor] | None = None,
 ) -> ClassArrays:
-    """Works on the device of `weights` and `cohort`.
+    """Returns what a model stores of these classes, computed on the device of `weights` and `cohort`.
 
-    `means` is each class's centre and number of photos, where `own` does not hold all of them.
+    `means` is each class's centre and number of photos, where `features` does not hold all of them.
     """
-    device, first = weights.device, own.share.start + rows.start
-    centres, totals = (each.to(device) for each in means or (own.centres(rows), own.photos[rows]))
+    device, first = weights.device, features.share.start + rows.start
+    centres, totals = (
+        tensor.to(device) for tensor in means or (features.centres(rows), features.photos[rows])
+    )
     offsets = centres.new_zeros(len(centres))
     if scoring.classifier.corrected:
         # Some people resemble many others, and so draw high scores from strangers.
         impostors = cohort.nearest_impostors(centres, first + torch.arange(len(centres), device=device))
         many = 1 - 1 / totals
         offsets = impostors - scoring.usual_impostor + _MANY_PHOTOS * scoring.impostor_spread * many
-    vectors = quantize(own.spread(rows, scoring.ntuple.vectors).to(device))
+    vectors = quantize(features.spread(rows, scoring.ntuple.vectors).to(device))
     table = TupleTable(vectors, torch.tensor(scoring.tuple_positions), Rule.of(scoring.ntuple))
-    few = Cohort.rows(len(cohort.classes), _TUPLE_COHORT).to(device)
-    baselines = table.baselines(quantize(cohort.centres[few]), cohort.classes[few] - first)
-    photos, counts = own.some_photos(rows, scoring.classifier.neighbours)
+    tuple_cohort = Cohort.rows(len(cohort.classes), _TUPLE_COHORT).to(device)
+    baselines = table.baselines(quantize(cohort.centres[tuple_cohort]), cohort.classes[tuple_cohort] - first)
+    photos, counts = features.some_photos(rows, scoring.classifier.neighbours)
     arrays = weights, centres.half(), offsets, vectors, baselines, quantize(photos), counts
-    return ClassArrays(*(each.cpu().numpy() for each in arrays))
+    return ClassArrays(*(tensor.cpu().numpy() for tensor in arrays))

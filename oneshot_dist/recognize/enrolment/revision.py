@@ -22,10 +22,12 @@ from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
 from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
 
-_TAIL_ROWS = 32  # additions share a chunk up to this size, so that one a day does not make thousands
+_TAIL_ROWS = 32  # Additions share a chunk up to this size, so that daily ones do not make thousands.
 
 
 class Enrolment(NamedTuple):
+    """One person to enrol, from new photos, from classes that the model has, or from both."""
+
     person: dict[str, Any]  # person_id, name, labels, wikidata, source
     replaces: list[int]  # classes that are the same person
     photos: list[dict[str, Any]]  # new crops, as rows of ENROLLED
@@ -38,27 +40,29 @@ class Enrolment(NamedTuple):
 def enrol(
     model: Model, enrolments: list[Enrolment], change: str, features: CropFeatures | None = None
 ) -> Model:
-    """Writes the files, and returns what is still to be committed."""
+    """Writes the new classes' files, and returns the model version that the caller must commit."""
     manifest, token = model.manifest, secrets.token_hex(8)
-    replaced = [row for each in enrolments for row in each.replaces]
+    replaced = [row for enrolment in enrolments for row in enrolment.replaces]
     known = {row: model.person(row) for row in replaced}
     people = []
-    for each in enrolments:
-        photos = len(each.photos) + sum(known[row]["photos"] for row in each.replaces)
-        seen = any(known[row]["seen"] for row in each.replaces)
+    for enrolment in enrolments:
+        photos = len(enrolment.photos) + sum(known[row]["photos"] for row in enrolment.replaces)
+        seen = any(known[row]["seen"] for row in enrolment.replaces)
         facts = {"photos": photos, "low_shot": photos < manifest.spec["base_photos"], "seen": seen}
-        people.append(each.person | facts | {"enrolment": token})
+        people.append(enrolment.person | facts | {"enrolment": token})
     old_counts = {row: person["photos"] for row, person in known.items()}
     arrays = _class_arrays(model, enrolments, old_counts, features or CropFeatures(model))
     references = [
-        {"row": model.classes + number, "jpeg": each.photos[0]["jpeg"]}
-        for number, each in enumerate(enrolments)
-        if not each.replaces
+        {"row": model.classes + number, "jpeg": enrolment.photos[0]["jpeg"]}
+        for number, enrolment in enumerate(enrolments)
+        if not enrolment.replaces
     ]
     tables = {
         "people": pa.Table.from_pylist(people, PEOPLE),
         "references": pa.Table.from_pylist(references, REFERENCES),
-        "enrolled": pa.Table.from_pylist([photo for each in enrolments for photo in each.photos], ENROLLED),
+        "enrolled": pa.Table.from_pylist(
+            [photo for enrolment in enrolments for photo in enrolment.photos], ENROLLED
+        ),
     }
     chunks = list(manifest.chunks)
     files = {name: list(getattr(manifest, name)) for name in tables}
@@ -66,10 +70,8 @@ def enrol(
     if chunks[-1].first >= manifest.scoring.cohort_classes and chunks[-1].rows + len(people) <= _TAIL_ROWS:
         first, tail = chunks[-1].first, chunks.pop().read(model.root)
         arrays = ClassArrays(*map(np.concatenate, zip(tail, arrays, strict=True)))
-        tables = {
-            name: pa.concat_tables([read_table(model.root, files[name].pop()), each])
-            for name, each in tables.items()
-        }
+        for name, table in tables.items():
+            tables[name] = pa.concat_tables([read_table(model.root, files[name].pop()), table])
     for name, table in tables.items():
         files[name].append(write_table(model.root, f"{folder}/{name}.parquet", table))
     chunks.append(Chunk.write(model.root, folder, first, arrays))
@@ -91,19 +93,23 @@ def _class_arrays(
 ) -> ClassArrays:
     scoring, stored = model.manifest.scoring, stored_people(model, old_counts)
     persons = []
-    for each in enrolments:
-        new = _new_person(model, each.crops, crop_features) if each.photos else None
-        parts = [*(stored[row] for row in each.replaces), *([new] if new else [])]
-        if new and each.replaces and new.centre @ parts[0].centre < model.manifest.threshold.evidence.unlike:
-            notice(f"warning: the added photos of {each.person['name']} do not look like the others")
+    for enrolment in enrolments:
+        new = _new_person(model, enrolment.crops, crop_features) if enrolment.photos else None
+        parts = [*(stored[row] for row in enrolment.replaces), *([new] if new else [])]
+        if (
+            new
+            and enrolment.replaces
+            and new.centre @ parts[0].centre < model.manifest.threshold.evidence.unlike
+        ):
+            notice(f"warning: the added photos of {enrolment.person['name']} do not look like the others")
         photos, fillers, centres, weights, counts = zip(*parts, strict=True)
         shares = torch.tensor(counts).float()
-        centre, direction = (normalize(shares @ torch.stack(each), dim=0) for each in (centres, weights))
+        centre, direction = (normalize(shares @ torch.stack(rows), dim=0) for rows in (centres, weights))
         persons.append(PersonFeatures(torch.cat(photos), torch.cat(fillers), centre, direction, sum(counts)))
-    features = [torch.cat([each.photos, each.fillers]) for each in persons]
+    features = [torch.cat([person.photos, person.fillers]) for person in persons]
     sizes = torch.tensor(list(map(len, features)))
-    photos_held = torch.tensor([len(each.photos) for each in persons])
-    own = ClassFeatures(
+    photos_held = torch.tensor([len(person.photos) for person in persons])
+    class_features = ClassFeatures(
         share=range(model.classes, model.classes + len(persons)),
         features=torch.cat(features),
         lengths=torch.ones(int(sizes.sum())),
@@ -112,14 +118,12 @@ def _class_arrays(
         averaged=photos_held,
         strangers=features[0][:0],
     )
-    means_and_counts = (
-        torch.stack([each.centre for each in persons]),
-        torch.tensor([each.photo_count for each in persons]),
-    )
-    # As UP would leave them: at the base people's norm.
-    promoted = torch.stack([each.weights for each in persons]) * scoring.weight_norm
+    means = torch.stack([person.centre for person in persons])
+    totals = torch.tensor([person.photo_count for person in persons])
+    # The new weights get the base people's norm, as underrepresented-classes promotion would give them.
+    promoted = torch.stack([person.weights for person in persons]) * scoring.weight_norm
     return class_arrays(
-        own, slice(0, len(persons)), promoted, _cohort(model, enrolments), scoring, means_and_counts
+        class_features, slice(0, len(persons)), promoted, _cohort(model, enrolments), scoring, (means, totals)
     )
 
 
@@ -152,35 +156,37 @@ def _new_person(model: Model, crops: list[bytes], crop_features: CropFeatures) -
 
 
 def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:
-    """The one that training used, so that the newcomers' scores mean what the others' do."""
+    """Returns the cohort that training used, so that new people's scores compare with the others'."""
     members = Cohort.rows(model.manifest.scoring.cohort_classes)
     centres = torch.from_numpy(model.centres(members.numpy()))
-    becomes = {each.person["person_id"]: model.classes + number for number, each in enumerate(enrolments)}
+    becomes = {
+        enrolment.person["person_id"]: model.classes + number for number, enrolment in enumerate(enrolments)
+    }
     becomes |= {old: becomes[new] for old, new in model.manifest.merged.items() if new in becomes}
     ids = model.people(["person_id"])["person_id"].take(members.numpy()).to_pylist()
     classes = torch.tensor(
         [becomes.get(person, row) for person, row in zip(ids, members.tolist(), strict=True)]
     )
-    is_there = centres.any(1)  # an erased row is zeros
-    return Cohort(classes[is_there], centres[is_there])
+    is_present = centres.any(1)  # an erased row is zeros
+    return Cohort(classes[is_present], centres[is_present])
 
 
 def _threshold(model: Model) -> Threshold:
-    """For the new number of people. A small gallery's evidence is gathered again, since it has grown."""
+    """Fits the threshold for the new number of people, gathering a small gallery's evidence again."""
     evidence, active_people = model.manifest.threshold.evidence, model.is_active
     if not evidence.from_sample and model.classes <= CHUNK_ROWS:
         chunks = model.manifest.chunks
         vectors, counts = (
-            np.concatenate(each)
-            for each in zip(*(chunk.read_file(model.root, "photos") for chunk in chunks), strict=True)
+            np.concatenate(column)
+            for column in zip(*(chunk.read_file(model.root, "photos") for chunk in chunks), strict=True)
         )
         unseen = np.flatnonzero(active_people & ~model.people(["seen"])["seen"].to_numpy())
         owners = np.repeat(np.arange(model.classes), counts)
         tried = np.isin(owners, unseen[Cohort.rows(len(unseen), TRIAL_PEOPLE)])
-        trials = ScoreStats(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
+        stats = ScoreStats(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
         for chunk in chunks:
-            trials.update(*model.active_centres(chunk))
-        fresh = trials.evidence(trials.photo_pairs(), Ranks())
-        if fresh.people >= 0.9 * evidence.people:  # or training had strangers too
+            stats.update(*model.active_centres(chunk))
+        fresh = stats.evidence(stats.photo_pairs(), Ranks())
+        if fresh.people >= 0.9 * evidence.people:  # Otherwise, training also had strangers, so keep that.
             evidence = fresh
     return fit_threshold(evidence, model.manifest.threshold.goal, int(active_people.sum()))

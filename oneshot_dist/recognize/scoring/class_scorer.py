@@ -16,10 +16,10 @@ from oneshot_dist.ntuple.rule import Rule
 from oneshot_dist.recognize.scoring.scores import paired_scores
 
 # For each face and each classifier NAME among mlr, ntuple and knn:
-#   NAME_row    its best class
+#   NAME_row         its best class
 #   NAME_rank_score  what it ranks by: a logit, 1 less a ratio of distances, a cosine
-#   NAME_score  the face's score with that class, as `scores.py` defines it
-# With knn comes `other_logits`, the log-sum-exp of the MLR's other logits.
+#   NAME_score       the face's score with that class, as `scores.py` defines it
+# When knn is included, there is also `other_logits`, the log-sum-exp of the MLR's other logits.
 Matches = dict[str, Tensor]
 
 _SCORES_A_PASS = 1 << 23
@@ -27,21 +27,23 @@ _PHOTOS_A_PASS = 8192
 
 
 def better(first: Matches, second: Matches) -> Matches:
-    """The best of two sets of classes; a tie goes to `first`."""
+    """Merges the same faces' matches among two sets of classes. A tie goes to `first`."""
     best = {}
     for column in first.keys() - {"other_logits"}:
-        merit = f"{column.partition('_')[0]}_rank_score"
-        best[column] = torch.where(second[merit] > first[merit], second[column], first[column])
+        rank_column = f"{column.partition('_')[0]}_rank_score"
+        best[column] = torch.where(second[rank_column] > first[rank_column], second[column], first[column])
     if "other_logits" in first:
         loser = torch.minimum(first["mlr_rank_score"], second["mlr_rank_score"])
-        best["other_logits"] = torch.stack([first["other_logits"], second["other_logits"], loser]).logsumexp(
-            0
-        )
+        logits = torch.stack([first["other_logits"], second["other_logits"], loser])
+        best["other_logits"] = logits.logsumexp(0)
     return {column: best[column] for column in first}
 
 
 def decide(matches: Matches, settings: ClassifierChoice) -> Matches:
-    """After the last class: adds the hybrid, and the `row` and `score` of the model's own choice."""
+    """Adds the hybrid's matches, and the `row` and `score` of the classifier that the model uses.
+
+    Call it once the matches of all classes have been merged.
+    """
     if "other_logits" in matches:
         odds = matches["mlr_rank_score"] - matches["other_logits"]
         is_sure = odds >= math.log(settings.hybrid_switch / (1 - settings.hybrid_switch))
@@ -49,41 +51,44 @@ def decide(matches: Matches, settings: ClassifierChoice) -> Matches:
             f"hybrid_{part}": torch.where(is_sure, matches[f"mlr_{part}"], matches[f"knn_{part}"])
             for part in ("row", "score")
         }
-        merit = torch.where(is_sure, 2 + odds.clamp(min=0), matches["knn_rank_score"])  # above any cosine
-        matches = matches | hybrid | {"hybrid_rank_score": merit, "softmax_rank_score": odds}
+        rank_score = torch.where(
+            is_sure, 2 + odds.clamp(min=0), matches["knn_rank_score"]
+        )  # above any cosine
+        matches = matches | hybrid | {"hybrid_rank_score": rank_score, "softmax_rank_score": odds}
     return matches | {part: matches[f"{settings.kind}_{part}"] for part in ("row", "score")}
 
 
 class ClassScorer:
+    """Matches features with the classes in `share`. It reads only the files that hold them."""
+
     def __init__(self, model: Model, device: str, share: range, every_classifier: bool = False) -> None:
-        """Holds only the classes in `share`, and reads only their files."""
         with_knn = every_classifier or model.manifest.scoring.classifier.kind in ("knn", "hybrid")
         chunks = [
-            each
-            for each in model.manifest.chunks
-            if share.start < each.first + each.rows and each.first < share.stop
+            chunk
+            for chunk in model.manifest.chunks
+            if share.start < chunk.first + chunk.rows and chunk.first < share.stop
         ]
         self._chunks = map_threaded(
             lambda chunk: _LoadedChunk(model, chunk, device, share, with_knn), chunks, 2
         )
         self._faces_a_pass = min(
-            2048, (4 if device == "cuda" else 1) * _SCORES_A_PASS // max(c.rows for c in chunks)
+            2048, (4 if device == "cuda" else 1) * _SCORES_A_PASS // max(chunk.rows for chunk in chunks)
         )
 
     def match(self, features: Tensor) -> Matches:
-        """The answers are on the CPU."""
+        """Returns every feature's best matches, as tensors on the CPU."""
         found = [
-            reduce(better, (chunk.match(some) for chunk in self._chunks))
-            for some in features.split(self._faces_a_pass)
+            reduce(better, (chunk.match(batch) for chunk in self._chunks))
+            for batch in features.split(self._faces_a_pass)
         ]
-        return {column: torch.cat([each[column] for each in found]).cpu() for column in found[0]}
+        return {column: torch.cat([matches[column] for matches in found]).cpu() for column in found[0]}
 
 
 class _LoadedChunk:
     def __init__(self, model: Model, chunk: Chunk, device: str, share: range, with_knn: bool) -> None:
         def load(file: str) -> list[Tensor]:
             arrays = (torch.from_numpy(array) for array in chunk.read_file(model.root, file))
-            return [each[rows].to(device, copy=len(each[rows]) < len(each)) for each in arrays]
+            return [array[rows].to(device, copy=len(array[rows]) < len(array)) for array in arrays]
 
         self._first, self._scoring = max(chunk.first, share.start), model.manifest.scoring
         rows = slice(self._first - chunk.first, share.stop - chunk.first)
@@ -100,8 +105,8 @@ class _LoadedChunk:
         if with_knn:
             photos, counts = map(torch.tensor, chunk.read_file(model.root, "photos"))
             owners = torch.repeat_interleave(counts) - rows.start
-            held = (owners >= 0) & (owners < len(self._weights))
-            self._photos, self._owners = photos[held].to(device), owners[held].to(device)
+            in_share = (owners >= 0) & (owners < len(self._weights))
+            self._photos, self._owners = photos[in_share].to(device), owners[in_share].to(device)
             self._photo_penalties = 9.0 * retired[self._owners]
 
     def match(self, features: Tensor) -> Matches:
@@ -120,18 +125,21 @@ class _LoadedChunk:
             picks["knn"] = self._nearest_photo(directions, self._photos)
             others = logits.mul_(lengths[:, None]).scatter_(1, rows[:, None], -torch.inf)
             matches["other_logits"] = others.logsumexp(1)
-        for name, (merits, rows) in picks.items():
+        for name, (rank_scores, rows) in picks.items():
             scores = paired_scores(directions, self._centres[rows], self._offsets[rows])
             matches |= {
                 f"{name}_row": rows + self._first,
-                f"{name}_rank_score": merits,
+                f"{name}_rank_score": rank_scores,
                 f"{name}_score": scores,
             }
         return matches
 
     def _nearest_photo(self, directions: Tensor, photos: Tensor) -> tuple[Tensor, Tensor]:
-        slabs = zip(photos.split(_PHOTOS_A_PASS), self._photo_penalties.split(_PHOTOS_A_PASS), strict=True)
-        found = [torch.addmm(lower, directions, dequantize(some).T, beta=-1).max(1) for some, lower in slabs]
-        cosines, passes = torch.stack([each.values for each in found]).max(0)
-        places = torch.stack([each.indices for each in found]).gather(0, passes[None])[0]
+        blocks = zip(photos.split(_PHOTOS_A_PASS), self._photo_penalties.split(_PHOTOS_A_PASS), strict=True)
+        found = [
+            torch.addmm(penalties, directions, dequantize(block).T, beta=-1).max(1)
+            for block, penalties in blocks
+        ]
+        cosines, passes = torch.stack([best.values for best in found]).max(0)
+        places = torch.stack([best.indices for best in found]).gather(0, passes[None])[0]
         return cosines, self._owners[passes * _PHOTOS_A_PASS + places]

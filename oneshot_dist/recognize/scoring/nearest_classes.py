@@ -1,4 +1,4 @@
-"""Who else in a model a face resembles."""
+"""Finds the other people in a model whom a face resembles most."""
 
 import numpy as np
 import torch
@@ -10,27 +10,30 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.scoring.scores import score_matrix
 
 _FACES_A_PASS = 4096
-_CLASSES_A_PASS = 2048  # few enough to stay in the cache once they are widened
+_CLASSES_A_PASS = 2048  # few enough to stay in the cache as float32
 _READERS = 3
 
 
-def nearest_others(model: Model, faces: Tensor, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each unit-length face, its best score with a living class other than `own`, and that class."""
-    owners = torch.tensor(own, device=faces.device)
+def nearest_others(model: Model, faces: Tensor, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each unit-length face's best score with an active class, and that class.
+
+    `excluded` gives, for every face, one class to pass over.
+    """
+    excluded_rows = torch.tensor(excluded, device=faces.device)
 
     def search(chunk: Chunk) -> tuple[Tensor, Tensor]:
-        best, rows = faces.new_full((len(faces),), -torch.inf), torch.zeros_like(owners)
-        slabs = (
-            torch.from_numpy(each).to(faces.device).split(_CLASSES_A_PASS)
-            for each in model.active_centres(chunk)
+        best, rows = faces.new_full((len(faces),), -torch.inf), torch.zeros_like(excluded_rows)
+        blocks = (
+            torch.from_numpy(array).to(faces.device).split(_CLASSES_A_PASS)
+            for array in model.active_centres(chunk)
         )
-        for classes, centres, offsets in zip(*slabs, strict=True):
+        for classes, centres, offsets in zip(*blocks, strict=True):
             for at in range(0, len(faces) if len(classes) else 0, _FACES_A_PASS):
-                some = slice(at, at + _FACES_A_PASS)
-                scores = score_matrix(faces[some], centres, offsets)
-                found = scores.masked_fill_(owners[some, None] == classes, -torch.inf).max(1)
-                rows[some] = torch.where(found.values > best[some], classes[found.indices], rows[some])
-                best[some] = torch.maximum(best[some], found.values)
+                batch = slice(at, at + _FACES_A_PASS)
+                scores = score_matrix(faces[batch], centres, offsets)
+                found = scores.masked_fill_(excluded_rows[batch, None] == classes, -torch.inf).max(1)
+                rows[batch] = torch.where(found.values > best[batch], classes[found.indices], rows[batch])
+                best[batch] = torch.maximum(best[batch], found.values)
         return best.cpu(), rows.cpu()
 
     scores, classes = map(

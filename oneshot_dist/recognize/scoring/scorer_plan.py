@@ -1,4 +1,4 @@
-"""Spreads a model over as many scoring workers as its size needs. It runs in the driver, so no torch."""
+"""Spreads a model over as many scoring workers as its size needs. The driver runs this without torch."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,13 +14,15 @@ _SURELY_FITS = 1 << 29
 
 
 class ScorerPlan(NamedTuple):
+    """Says how a model's classes are split among scoring workers, and what those must compute."""
+
     model: Model
     shares: int = 1
     every_classifier: bool = False
     keeps_features: bool = False
 
     def spread(self, shares: int | None, device: str) -> ScorerPlan:
-        """Over that many workers, or else as many as are needed."""
+        """Returns the plan split over `shares` workers, or by default over as many as it needs."""
         return self._replace(shares=min(shares or _scorers_needed(self, device), self.model.classes))
 
     @property
@@ -29,7 +31,7 @@ class ScorerPlan(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Bytes of memory, over all shares."""
+        """Returns the bytes of memory that all the shares take together."""
         model, dims, scoring = self.model, self.model.manifest.dims, self.model.manifest.scoring
         tuples = scoring.ntuple
         size = model.classes * (
@@ -41,10 +43,14 @@ class ScorerPlan(NamedTuple):
         return size
 
     def stages(self, first: str, *arguments: Any) -> list[Stage]:
-        """`first` is built from the seat, this and `arguments`, and holds a `Recognizer`."""
+        """Returns a stage for each share of the classes.
+
+        `first` names the stage that embeds faces and holds the first `Scorer`. It is built from the
+        worker's resources, this plan and `arguments`.
+        """
         later = (
-            Stage("oneshot_dist.recognize.scoring.scorer_stage:Scorer", (self, each))
-            for each in range(1, self.shares)
+            Stage("oneshot_dist.recognize.scoring.scorer_stage:Scorer", (self, number))
+            for number in range(1, self.shares)
         )
         return [Stage(first, (self, *arguments)), *later]
 

@@ -1,4 +1,4 @@
-"""A model version loaded into workers. Each holds a share of the people; the first also embeds."""
+"""Defines the workers that score faces. Each holds a share of the people, and the first also embeds."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +15,13 @@ FEATURE = "feature"
 
 
 class Scorer:
-    """As a later stage of a lane, it improves on the matches so far with its own share of the people."""
+    """Scores faces against one share of the people, and keeps any better match from earlier stages."""
 
     def __init__(self, resources: WorkerResources, scorers: ScorerPlan, number: int) -> None:
         torch.set_num_threads(resources.threads)
         model, self._is_last = scorers.model, number == scorers.shares - 1
         share = Ranks(number, scorers.shares).share(model.classes)
-        self._gallery = ClassScorer(model, resources.device, share, scorers.every_classifier)
+        self._class_scorer = ClassScorer(model, resources.device, share, scorers.every_classifier)
         self._device, self._manifest = resources.device, model.manifest
         self._passes_features = scorers.keeps_features or not self._is_last
 
@@ -33,14 +33,14 @@ class Scorer:
 
     def with_matches(self, rows: pa.Table, is_face: np.ndarray, features: Tensor) -> pa.Table:
         """Adds the columns of `Matches`, null in rows that are not faces, and what the next scorer needs."""
-        matches = self._gallery.match(features)
+        matches = self._class_scorer.match(features)
         if "mlr_row" in rows.column_names:
             earlier = rows.filter(is_face)
             matches = better({name: torch.tensor(earlier[name].to_numpy()) for name in matches}, matches)
             rows = rows.drop_columns([*matches, FEATURE])
         if self._is_last:
             matches = decide(matches, self._manifest.scoring.classifier)
-        columns = {name: pa.array(each.numpy()) for name, each in matches.items()}
+        columns = {name: pa.array(values.numpy()) for name, values in matches.items()}
         if self._passes_features:
             columns[FEATURE] = feature_column(features)
         places = pa.array(is_face.cumsum() - 1, mask=~is_face)
@@ -50,26 +50,26 @@ class Scorer:
 
 
 class Recognizer:
-    """The embedder and the first scorer."""
+    """Embeds crops and scores them against the first share of the people."""
 
     def __init__(self, resources: WorkerResources, scorers: ScorerPlan) -> None:
         model = scorers.model
-        self._scorer, self._embedder = (
-            Scorer(resources, scorers, 0),
-            Embedder.stored(model.root, model.manifest.embedder, resources),
-        )
+        self._scorer = Scorer(resources, scorers, 0)
+        self._embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
         self._no_features = torch.zeros(0, model.manifest.dims, device=resources.device)
 
     def __call__(self, rows: pa.Table, crops: list[np.ndarray | None]) -> pa.Table:
-        """`crops` has an entry for each row."""
+        """Adds matches to `rows`. `crops` has an entry for every row, which is None if it is no face."""
         faces = [crop for crop in crops if crop is not None]
         features = self._embedder(np.stack(faces)) if faces else self._no_features
         return self._scorer.with_matches(rows, np.array([crop is not None for crop in crops]), features)
 
 
 def feature_column(features: Tensor) -> pa.Array:
+    """Returns a column that holds every feature as float32 bytes."""
     return pa.array(map(np.ndarray.tobytes, features.cpu().numpy()), pa.binary())
 
 
 def features_of(faces: pa.Table, dims: int) -> Tensor:
+    """Reads a table's feature column back into a [faces, dims] tensor."""
     return torch.tensor(np.frombuffer(b"".join(faces[FEATURE].to_pylist()), np.float32)).view(-1, dims)
