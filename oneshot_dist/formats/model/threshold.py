@@ -3,6 +3,7 @@
 The evidence is stored so that the threshold can be fitted again when the gallery's size changes.
 """
 
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -74,7 +75,9 @@ class Naming(NamedTuple):
     review: np.ndarray
 
 
-def can_be_named(widths: ArrayLike, qualities: ArrayLike, least_width: int) -> np.ndarray:
+def can_be_named(
+    widths: ArrayLike, qualities: ArrayLike | Sequence[float | None], least_width: int
+) -> np.ndarray:
     """Returns which faces are wide and clear enough to name. A missing quality holds no face back."""
     return (_floats(widths) >= least_width) & ~(_floats(qualities) < LEAST_QUALITY)
 
@@ -95,6 +98,6 @@ def decide_naming(
     return Naming(named, reaches_review & ~named)
 
 
-def _floats(values: ArrayLike | None) -> np.ndarray:
+def _floats(values: ArrayLike | Sequence[float | None] | None) -> np.ndarray:
     """Returns float32, as results store it, so that all callers agree. Nulls become NaN."""
     return np.asarray(values, np.float32)
