@@ -17,12 +17,9 @@ def augment(pixels: Tensor) -> Tensor:
     size = pixels.shape[-1]
     centres = (torch.arange(size, device=pixels.device) * 2 + 1) / size - 1
     x, y = centres * torch.where(mirror < 0, -1, 1), centres[:, None]
-    cos, sin = (
-        (1 + _ZOOM * zoom) * (_ROTATION * rotation).cos(),
-        (1 + _ZOOM * zoom) * (_ROTATION * rotation).sin(),
-    )
+    scale, angle = 1 + _ZOOM * zoom, _ROTATION * rotation
+    cos, sin = scale * angle.cos(), scale * angle.sin()
     grid = torch.stack([cos * x - sin * y + _SHIFT * across, sin * x + cos * y + _SHIFT * down], -1)
     moved = torch.nn.functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-    return (
-        (moved - 128) * (1 + _CONTRAST * contrast[:, None]) + 128 + _BRIGHTNESS * brightness[:, None]
-    ).clamp(0, 255)
+    relit = (moved - 128) * (1 + _CONTRAST * contrast[:, None]) + 128 + _BRIGHTNESS * brightness[:, None]
+    return relit.clamp(0, 255)

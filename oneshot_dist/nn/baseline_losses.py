@@ -61,14 +61,10 @@ def squared_gradient_magnitude(
     """
     logits = features @ weights.T
     probabilities = (logits - ranks.gather(logits.logsumexp(1)[None]).logsumexp(0)[:, None]).exp()
-    errors = probabilities - (targets[:, None] == torch.arange(len(weights), device=targets.device)).to(
-        probabilities
-    )
+    is_target = targets[:, None] == torch.arange(len(weights), device=targets.device)
+    errors = probabilities - is_target.to(probabilities)
     shard_squares, lengths = errors.square().sum(1), features.square().sum(1)
     squares, along = ranks.sum(torch.stack([shard_squares, (probabilities * errors).sum(1)]))
     logit_grads = 2 * lengths[:, None] * probabilities * (errors - along[:, None])
-    return (
-        (squares * lengths).sum(),
-        logit_grads @ weights + 2 * shard_squares[:, None] * features,
-        logit_grads.T @ features,
-    )
+    feature_grads = logit_grads @ weights + 2 * shard_squares[:, None] * features
+    return (squares * lengths).sum(), feature_grads, logit_grads.T @ features

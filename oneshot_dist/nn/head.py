@@ -102,9 +102,8 @@ class Update:
 
         target_rows = self._target_rows(targets)
         target_directions = torch.nn.functional.normalize(target_rows, eps=_TINY)
-        target_logits, cosines = ranks.sum(
-            torch.stack([inputs * target_rows, directions * target_directions]).sum(2)
-        )
+        products = torch.stack([inputs * target_rows, directions * target_directions])
+        target_logits, cosines = ranks.sum(products.sum(2))
         if isinstance(margin, Sphere):
             margin_cosines, margin_grads = margin.apply(cosines, self._step)
             target_logits = lengths[:, 0] * margin_cosines
@@ -128,9 +127,8 @@ class Update:
         direction_grads = target_directions * (-settings.ccs_weight / samples)
         if scale:
             direction_grads = direction_grads + scale * gradient
-        direction_grads = (
-            direction_grads - directions * (direction_grads * directions).sum(1, keepdim=True)
-        ) / lengths
+        radial = directions * (direction_grads * directions).sum(1, keepdim=True)
+        direction_grads = (direction_grads - radial) / lengths
         gradient = direction_grads if scale else gradient + direction_grads
         return gradient if baseline_gradient is None else gradient + baseline_gradient
 

@@ -44,9 +44,8 @@ class Margin(NamedTuple):
         # Past 180 degrees the cosine would rise again, so there the margin is a constant.
         is_in_range = cosines > -cos
         rotated = torch.where(is_in_range, cosines * cos - sines * sin, cosines - self.angular * sin)
-        return self.scale * (rotated - self.additive), torch.where(
-            is_in_range, cos + sin * cosines / sines, 1
-        )
+        margin_grads = torch.where(is_in_range, cos + sin * cosines / sines, 1)
+        return self.scale * (rotated - self.additive), margin_grads
 
 
 class Promotion:

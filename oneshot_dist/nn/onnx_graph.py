@@ -76,9 +76,8 @@ class TorchGraph:
 
         for at, (last, step) in enumerate(pairwise(self._steps), 1):
             given = step.attributes
-            is_plain = {*given.get("strides", ()), given.get("group", 1)} == {1} and not any(
-                given.get("pads", ())
-            )
+            is_padded = any(given.get("pads", ()))
+            is_plain = {*given.get("strides", ()), given.get("group", 1)} == {1} and not is_padded
             is_last_reader = step.inputs[0] == last.output and last.output in self._last_reads[at]
             if step.kind == "Conv" and given.get("kernel_shape") == [1, 1] and is_plain:
                 self._operators[at] = pointwise_conv
@@ -125,9 +124,8 @@ def _fold_batch_norms(steps: list[_Step], values: dict[str, Tensor], outputs: li
             gain, shift, mean, variance = (values[name] for name in step.inputs[1:])
             scale = gain / (variance + step.attributes.get("epsilon", 1e-5)).sqrt()
             names = f"{step.output} weights", f"{step.output} bias"
-            values |= zip(
-                names, (weights * scale.view(-1, 1, 1, 1), (sum(bias) - mean) * scale + shift), strict=True
-            )
+            values[names[0]] = weights * scale.view(-1, 1, 1, 1)
+            values[names[1]] = (sum(bias) - mean) * scale + shift
             folded[-1] = last._replace(inputs=[last.inputs[0], *names], output=step.output)
         else:
             folded.append(step)

@@ -32,9 +32,8 @@ _NO_LOGIT = tl.constexpr(-1e30)
 def softmax_step(problem: SoftmaxProblem, rows: ClassRows, sgd: Sgd) -> Tensor | None:
     features, inverse_norms = problem.features.contiguous(), problem.inverse_norms
     (batch, dims), classes = features.shape, len(rows.weights)
-    shift, target_gradient = problem.resolve(
-        slice(None), _negative_logsumexp(problem, features, rows.operands)
-    )
+    negatives = _negative_logsumexp(problem, features, rows.operands)
+    shift, target_gradient = problem.resolve(slice(None), negatives)
     gradient = rows.weights.new_zeros(batch, dims) if problem.wants_feature_gradient else None
     if not classes:
         return gradient

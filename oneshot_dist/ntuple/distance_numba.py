@@ -131,16 +131,11 @@ def _add(query: np.ndarray, block: np.ndarray, euclidean: bool, total: np.ndarra
 def _add_fours(query: np.ndarray, block: np.ndarray, total: np.ndarray) -> None:
     """Does what `_add` does for the default rule, Manhattan over 4 values, as one fused loop in 16 bits."""
     least = np.empty(_LANES, np.uint16)
-    for tuple_index in range(len(block)):
-        a, b, c, d = (
-            query[tuple_index, 0],
-            query[tuple_index, 1],
-            query[tuple_index, 2],
-            query[tuple_index, 3],
-        )
+    for index in range(len(block)):
+        a, b, c, d = query[index, 0], query[index, 1], query[index, 2], query[index, 3]
         least[:] = 0xFFFF
         for vector in range(block.shape[1]):
-            rows = block[tuple_index, vector]
+            rows = block[index, vector]
             for lane in range(_LANES):
                 pair = _gap(rows[0, lane], a) + _gap(rows[1, lane], b)
                 distance = np.uint16(pair + _gap(rows[2, lane], c) + _gap(rows[3, lane], d))

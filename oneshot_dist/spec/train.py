@@ -9,9 +9,7 @@ from oneshot_dist.spec.base import Device, MetricsSpec, PairPhotos, PathOrUrl, S
 
 EmbedderPixels = Annotated[
     Literal["auto", "raw", "signed", "unit", "raw_bgr", "signed_bgr", "unit_bgr"],
-    Field(
-        description="The ONNX input: 0 to 255 (raw), -1 to 1 (signed) or 0 to 1 (unit); _bgr means BGR"
-    ),
+    Field(description="The ONNX input: 0 to 255 (raw), -1 to 1 (signed) or 0 to 1 (unit); _bgr means BGR"),
 ]
 
 

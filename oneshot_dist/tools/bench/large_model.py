@@ -24,11 +24,8 @@ def with_random_people(small: Model, root: Location, people: int) -> Model:
         rows = rng.standard_normal((count, dims), np.float32) / np.float32(dims**0.5)
         vectors, zeros = rng.integers(64, 192, (count, kept, dims), np.uint8), np.zeros(count, np.float32)
         baselines, counts = zeros + originals[0].tuple_baselines.min() * 0.8, np.full(count, kept)
-        append(
-            ClassArrays(
-                rows, rows.astype(np.float16), zeros, vectors, baselines, vectors.reshape(-1, dims), counts
-            )
-        )
+        centres, photos = rows.astype(np.float16), vectors.reshape(-1, dims)
+        append(ClassArrays(rows, centres, zeros, vectors, baselines, photos, counts))
     for arrays in originals[1:]:
         append(arrays)
     known, names = small.people(), pa.array(np.arange(extra)).cast(pa.string())

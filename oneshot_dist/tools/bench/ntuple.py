@@ -26,17 +26,12 @@ def compare(classes: int, vectors: int, tuples: int, dims: int, device: str) -> 
     queries = quantize(
         normalize(people[torch.randint(classes, (count,)), 0] + 0.7 * torch.randn(count, dims))
     )
-    query_values, baselines = queries.to(place), torch.ones(classes, device=place)
+    on_device, baselines = queries.to(place), torch.ones(classes, device=place)
 
     def ours(rule: Rule) -> tuple[float, np.ndarray]:
         table = TupleTable(stored.to(place), positions, rule)
-        return _timed(
-            lambda: (
-                torch.cat([table.best(batch, baselines)[1] for batch in query_values.split(2048)])
-                .cpu()
-                .numpy()
-            )
-        )
+        batches = on_device.split(2048)
+        return _timed(lambda: torch.cat([table.best(batch, baselines)[1] for batch in batches]).cpu().numpy())
 
     (speed, answers), (best_first, same_answers) = ours(Rule()), ours(Rule(best_first=True))
     few, kept = queries[:_NUMPY_QUERIES, positions].numpy(), stored[..., positions].numpy()

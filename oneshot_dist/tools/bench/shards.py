@@ -24,9 +24,8 @@ def draw_shards(root: Location, people: int, images: int, size: int) -> Shards:
     faces, keys = [encode_crop(draw_face(person, 0, size)) for person in range(_FACES)], count()
     labels = np.arange(-(-max(images, people) // SHARD_IMAGES) * SHARD_IMAGES, dtype=np.int32) % people
     shards: list[Shard] = []
-    for number, shard_labels in enumerate(
-        np.random.default_rng(0).permutation(labels).reshape(-1, SHARD_IMAGES)
-    ):
+    shuffled = np.random.default_rng(0).permutation(labels)
+    for number, shard_labels in enumerate(shuffled.reshape(-1, SHARD_IMAGES)):
         if number < _TARS:
             writer = ShardWriter()
             for label in shard_labels.tolist():
