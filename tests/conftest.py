@@ -5,7 +5,7 @@ import hypothesis
 import pytest
 import torch
 
-from oneshot_dist.execution.cluster import keep_ray_local
+from oneshot_dist.execution.ray_compat import keep_ray_local
 from tests.support.servers import free_port, missing
 
 keep_ray_local()

@@ -10,13 +10,15 @@ from typing import Any
 
 import typer
 
-from oneshot_dist.cli.stopping import stoppable
 from oneshot_dist.errors import ACTIONABLE, PartlyFailedError, described
+from oneshot_dist.execution.signals import stoppable
 
 Summary = dict[str, Any]
 
 
 def answer(work: Callable[[], Summary], as_json: bool, show: Callable[[Summary], None] | None = None) -> None:
+    """Does a command's work, and then prints its summary or its error and sets the exit code."""
+
     def report(summary: Summary) -> None:
         if as_json:
             print(json.dumps(summary), file=stdout, flush=True)
@@ -26,32 +28,34 @@ def answer(work: Callable[[], Summary], as_json: bool, show: Callable[[Summary],
 
     stdout = sys.stdout
     if isinstance(stdout, io.TextIOWrapper):
-        stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks
+        stdout.reconfigure(errors="backslashreplace")  # A name may hold letters that the locale lacks.
     if owns_process := stdout is sys.__stdout__:
-        sys.stdout = sys.stderr  # for good, since Ray prints from threads until the process ends
+        sys.stdout = sys.stderr  # This is never undone, since Ray prints from threads until the process ends.
     watching: Any = stoppable() if owns_process else contextlib.nullcontext([])
     with watching as signals:
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # libraries print, and stdout is for the summary
+            with contextlib.redirect_stdout(sys.stderr):  # Libraries print, and stdout is for the summary.
                 summary = work()
-        except ACTIONABLE as error:
-            if signals:
+            report(summary)
+        except BaseException as error:
+            if signals:  # A library may have turned the interrupt into any other error.
+                raise typer.Exit(128 + signals[0]) from None
+            if not isinstance(error, ACTIONABLE) or isinstance(error, BrokenPipeError):
                 raise
             if isinstance(error, PartlyFailedError) and error.summary:
                 report(error.summary)
             typer.echo(f"error: {described(error)}", err=True)
             raise typer.Exit(getattr(error, "exit_code", 1)) from None
-        report(summary)
 
 
 def show_summary(summary: Summary) -> None:
-    """Of any job, or of a chain of them."""
+    """Prints the summary of any job, or of a chain of jobs."""
     if "mlr" in summary:
         show_evaluation(summary)
     elif all(re.fullmatch(r"\d+ \w+", key) for key in summary):
-        for step, own in summary.items():
+        for step, step_summary in summary.items():
             print(f"\n[{step}]")
-            show_summary(own)
+            show_summary(step_summary)
     else:
         show_values(summary)
 
@@ -71,13 +75,13 @@ def show_rows(rows: list[Summary], columns: list[str]) -> None:
 
 
 def show_markdown(header: list[str], rows: list[list[str]]) -> None:
-    """Ready to quote."""
+    """Prints a table that can be pasted into the manual."""
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(row)} |")
 
 
 def _plain(text: str) -> str:
-    """A name or a path must not steer the terminal."""
+    """Replaces control characters, so that a name or a path cannot steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)
 
 
@@ -87,7 +91,7 @@ def _lines(values: Summary, prefix: str) -> Iterator[tuple[str, str]]:
         if isinstance(value, dict):
             yield from _lines(value, f"{name}: ")
         elif isinstance(value, list):
-            yield from ((name, str(each)) for each in value)
+            yield from ((name, str(item)) for item in value)
         elif isinstance(value, float):
             yield name, f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
         elif isinstance(value, bool):

@@ -5,7 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
-from oneshot_dist.execution.cluster import keep_ray_local, launcher_home
+from oneshot_dist.execution.ray_compat import keep_ray_local, launcher_home
 from oneshot_dist.jobs.run import run_job
 from oneshot_dist.spec.building import build_spec
 from tests.support.servers import eventually

@@ -142,7 +142,7 @@ def install():
 
 
 def _start_ray_with_the_device():
-    from oneshot_dist.execution.cluster import keep_ray_local
+    from oneshot_dist.execution.ray_compat import keep_ray_local
 
     keep_ray_local()
     import ray

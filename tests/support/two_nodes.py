@@ -3,7 +3,7 @@
 import os
 import sys
 
-from oneshot_dist.execution.cluster import keep_ray_local, launcher_home
+from oneshot_dist.execution.ray_compat import keep_ray_local, launcher_home
 
 keep_ray_local()
 os.environ["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"

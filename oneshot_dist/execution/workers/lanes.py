@@ -4,19 +4,18 @@ import errno
 import functools
 import multiprocessing
 import os
-import signal
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.execution.cluster import local_cores, signals_deferred
+from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.execution.signals import ctrl_c_blocked, signals_deferred
 from oneshot_dist.execution.workers import Stage, WorkerResources
 from oneshot_dist.messages import notice
 
@@ -80,11 +79,13 @@ class ChildLane:
         self._process = multiprocessing.get_context("spawn").Process(
             target=_serve, args=(theirs,), daemon=True
         )
-        _start_deaf_to_ctrl_c(self._process)
+        with signals_deferred():
+            resource_tracker.ensure_running()  # Otherwise `start` would, which unblocks Ctrl-C.
+            with ctrl_c_blocked():  # The driver ends the process instead.
+                self._process.start()
         theirs.close()
-        self._thread.submit(
-            self._pipe.send, (stages, resources)
-        )  # not as arguments: start would wait for it to read
+        # These are not the process's arguments, because `start` would wait until it had read them.
+        self._thread.submit(self._pipe.send, (stages, resources))
 
     def send(self, work: pa.Table | None) -> Future[Outcome]:
         return self._thread.submit(lambda: self._pipe.send(work) or self._pipe.recv())  # type: ignore[func-returns-value]
@@ -99,17 +100,6 @@ class ChildLane:
         self._process.join()
         self._thread.shutdown(cancel_futures=True)
         self._pipe.close()
-
-
-def _start_deaf_to_ctrl_c(process: BaseProcess) -> None:
-    """The driver ends it. A blocked signal is inherited, so this holds while it imports too."""
-    with signals_deferred():
-        resource_tracker.ensure_running()  # or `start` would, which unblocks the signal
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            process.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def _serve(pipe: Connection) -> None:

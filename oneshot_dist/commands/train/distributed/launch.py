@@ -3,7 +3,6 @@
 import logging
 import pkgutil
 import secrets
-import signal
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -18,9 +17,9 @@ from oneshot_dist.execution.cluster import (
     is_embedded,
     on_every_node,
     this_node,
-    user_errors_unwrapped,
     whole_or_fraction,
 )
+from oneshot_dist.execution.ray_compat import fit, local_torch_config, user_errors_unwrapped
 from oneshot_dist.messages import notice
 from oneshot_dist.spec import TrainSpec
 
@@ -28,21 +27,22 @@ _MOST_WORKERS_A_CORE = 8
 
 
 def launch(plan: Plan, on_report: Listener, work: str = "oneshot_dist.commands.train.worker:train") -> Any:
-    """`work` is "module:function". Returns what it does on rank 0."""
+    """Runs `work` on every worker, and returns its result on rank 0.
+
+    `work` is given as "module:function", so that the driver need not import torch.
+    """
     spec = plan.spec
     if is_embedded() and (spec.max_workers or spec.workers or 1) == 1:
         from oneshot_dist.commands.train.distributed.worker_setup import run_alone
         from oneshot_dist.recognize.embedder import local_device
 
-        if local_device(spec.device) == "cpu":  # Ray Train would take longer to start than a small job runs
+        if local_device(spec.device) == "cpu":  # Ray Train takes longer to start than a small job runs.
             with user_errors_unwrapped():
                 return run_alone(pkgutil.resolve_name(work), plan, on_report)
     ensure_ray()
     import ray
     from ray.train import RunConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
-
-    from oneshot_dist.commands.train.distributed.rendezvous import LocalTorchConfig
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     with _reports_to(on_report) as reports, tempfile.TemporaryDirectory() as scratch:
@@ -56,31 +56,18 @@ def launch(plan: Plan, on_report: Listener, work: str = "oneshot_dist.commands.t
                 train_loop_config=config,
                 scaling_config=_scaling(plan.spec),
                 run_config=fresh_run,
-                torch_config=LocalTorchConfig(folder=scratch) if is_embedded() else None,
+                torch_config=local_torch_config(scratch) if is_embedded() else None,
             )
             try:
-                with user_errors_unwrapped(), _interruptible():
-                    return trainer.fit().return_value
+                return fit(trainer)
             except (WorkerLostError, TrainingFailedError) as error:
                 # A death can also show first as a broken collective on another rank.
                 if not restarts:
                     raise
                 restarts -= 1
                 notice(f"Restarting from the last checkpoint after: {str(error).strip().splitlines()[-1]}")
-                on_every_node(lambda: None)  # or the new workers would count on a node that is gone
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """On Ctrl-C Ray Train exits with 0, as if it had finished, and it never takes its handler back."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
+                # This waits until any lost node is struck off, so that the new workers do not count on it.
+                on_every_node(lambda: None)
 
 
 def _scaling(spec: TrainSpec) -> Any:
@@ -91,9 +78,10 @@ def _scaling(spec: TrainSpec) -> Any:
     if least > (gpus or cpus * _MOST_WORKERS_A_CORE):
         has = f"{gpus} GPUs, and each needs one" if gpus else f"only {cpus} cores and no GPU"
         raise OneShotError(f"{least} workers can never start: Ray has {has}")
+    # A resize goes back to the last checkpoint, so it is considered no more often than one is made.
     return ScalingConfig(
         num_workers=(least, spec.max_workers) if spec.max_workers else least,
-        elastic_resize_monitor_interval_s=60 * spec.checkpoint.minutes,  # a resize goes back to a checkpoint
+        elastic_resize_monitor_interval_s=60 * spec.checkpoint.minutes,
         use_gpu=bool(gpus),
         resources_per_worker={"CPU": whole_or_fraction(cpus / least), "GPU": min(gpus, 1)},
     )
@@ -103,7 +91,7 @@ def _scaling(spec: TrainSpec) -> Any:
 def _reports_to(on_report: Listener) -> Iterator[Any]:
     from ray.util.queue import Queue
 
-    # On this node, since it must outlive the loss of any other.
+    # The queue is on this node, since it must outlive the loss of any other.
     reports = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
 
     def listen() -> None:

@@ -11,7 +11,8 @@ from oneshot_dist.commands.train.distributed.context import Context
 from oneshot_dist.commands.train.distributed.memory import require_room
 from oneshot_dist.commands.train.plan import Listener, Plan
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.execution.cluster import keep_ray_local, local_cores
+from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.execution.ray_compat import keep_ray_local
 from oneshot_dist.nn.ranks import Ranks
 
 Work = Callable[[Plan, Context], Any]
