@@ -11,7 +11,8 @@ RUN apt-get update \
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY oneshot_dist oneshot_dist
-RUN pip install --no-cache-dir --constraint constraints.txt . && rm -r oneshot_dist build
+# boto3 is only for Ray's autoscaler on AWS. pip picks the release that fits the botocore of s3fs.
+RUN pip install --no-cache-dir --constraint constraints.txt . boto3 && rm -r oneshot_dist build
 COPY jobs jobs
 
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0

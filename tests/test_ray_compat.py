@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,18 +28,12 @@ def test_embedded_ray_has_no_reason_to_leave_the_machine():
     assert os.path.exists(f"{head['HOME']}/ray_bootstrap_config.yaml")
     assert (head["RAY_USAGE_STATS_ENABLED"], head["RAY_AUTH_MODE"]) == ("0", "token")
     assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == os.environ["HOME"] != head["HOME"]
-    peers = {
-        ipaddress.ip_address(each.raddr.ip)
-        for daemon in daemons
-        for each in daemon.net_connections()
-        if each.raddr
-    }
-    peers |= {
-        ipaddress.ip_address(each.laddr.ip)
-        for daemon in daemons
-        for each in daemon.net_connections()
-        if each.status == "LISTEN"
-    }
+    peers = set()
+    for daemon in daemons:
+        with suppress(psutil.NoSuchProcess):  # Ray starts some processes that end at once.
+            for connection in daemon.net_connections():
+                if end := connection.laddr if connection.status == "LISTEN" else connection.raddr:
+                    peers.add(ipaddress.ip_address(end.ip))
     assert peers and all((getattr(peer, "ipv4_mapped", None) or peer).is_loopback for peer in peers)
 
 
@@ -53,7 +48,11 @@ def source_of(module):
     [
         ("_private/ray_constants.py", "ENABLE_RAY_CLUSTER = ", "an early import of Ray goes unnoticed"),
         ("_private/ray_constants.py", '"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"', "Ray asks a public DNS server"),
-        ("_common/usage/usage_lib.py", "ray_bootstrap_config.yaml", "Ray probes cloud metadata addresses"),
+        (
+            "dashboard/modules/usage_stats/usage_stats_head.py",
+            "ray_bootstrap_config.yaml",
+            "Ray probes cloud metadata addresses",
+        ),
         ("_common/usage/usage_lib.py", '"RAY_USAGE_STATS_REPORT_URL"', "a usage report leaves the machine"),
         (
             "_private/worker.py",

@@ -1,10 +1,14 @@
 import io
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
+from tests.support.commands import exported, oneshot, refused
+from tests.support.patterns import save_pattern
 
 
 def test_awkward_names_are_names(anywhere):
@@ -52,7 +56,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 
 def test_ranges_and_streams_give_the_bytes_asked_for(anywhere):
-    data = bytes(range(251)) * 40_000
+    data = bytes(range(251)) * 70_000
     with (anywhere / "file").writing() as stream:  # long enough to go up in parts
         stream.write(data)
     assert (anywhere / "file").read_range(1000, 17) == data[1000:1017]
@@ -95,6 +99,32 @@ def test_an_unset_variable_or_a_dash_is_not_a_path(text):
         Location.of(text)
 
 
-def test_other_schemes_are_refused():
-    with pytest.raises(OneShotError, match="gs://bucket: only local paths and s3"):
-        Location.of("gs://bucket")
+def test_an_unknown_scheme_or_a_missing_package_is_named():
+    with pytest.raises(OneShotError, match="nowhere://bucket: Protocol not known"):
+        Location.of("nowhere://bucket").is_folder()
+    with pytest.raises(OneShotError, match=r"gs://bucket: .*gcsfs"):
+        Location.of("gs://bucket").is_folder()
+
+
+def test_any_fsspec_url_can_be_a_corpus_but_not_an_output(model, bucket, tmp_path):
+    """s3a:// is fsspec's other name for s3fs, so it takes the path of gs:// and az:// to a real server."""
+    for person, name in enumerate(["a.png", "deep/er/b::c [1].png"], 4):
+        (bucket / f"photos/{name}").write(save_pattern(tmp_path / "photo.png", person, 50).read_bytes())
+    (bucket / "list.csv").write(b"path\nphotos/a.png\nphotos/gone.png")
+    other = Location.of(bucket.url.replace("s3:", "s3a:"))
+    tag = "tag", model, other / "photos", "--out"
+    assert oneshot(*tag, tmp_path / "results")["scored"] == 2
+    assert [(row["path"], row["person"]) for row in exported(tmp_path / "results", tmp_path)] == [
+        (f"{other}/photos/a.png", "person 04"),
+        (f"{other}/photos/deep/er/b::c [1].png", "person 05"),
+    ]
+    (bucket / "photos/a.png").write(save_pattern(tmp_path / "photo.png", 6, 50).read_bytes())
+    assert oneshot(*tag, tmp_path / "results")["scored"] == 1
+    assert "can only be read" in refused(*tag, other / "results")
+    oneshot("tag", model, other / "list.csv", "--out", tmp_path / "listed")
+    assert [row["status"] for row in exported(tmp_path / "listed", tmp_path)] == ["ok", "unreadable"]
+
+
+def test_writing_shards_imports_no_torch():
+    script = "import sys; from oneshot_dist.formats.shards.shard_set import *; ShardWriter()"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'torch' not in sys.modules"], check=True)

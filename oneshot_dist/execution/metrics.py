@@ -1,4 +1,4 @@
-"""A job's Prometheus metrics: a text file when it ends, and a port and a Pushgateway if asked."""
+"""Publishes a job's Prometheus metrics: to a file when it ends, and to a port or Pushgateway if asked."""
 
 import hashlib
 import threading
@@ -26,7 +26,7 @@ _PUSH_PATIENCE_SECONDS = 5
 
 @contextmanager
 def published(job: str, out: Location, spec: MetricsSpec) -> Iterator[CollectorRegistry]:
-    """The registry for one run. A fault in publishing is reported, and never fails the job."""
+    """Yields the registry for one run. A fault in publishing is reported, and never fails the job."""
     disable_created_metrics()
     file = Location.of(spec.file) if spec.file else out / "metrics.prom"
     registry, started, succeeded = CollectorRegistry(), time.time(), False

@@ -12,7 +12,7 @@ _LOG_SECONDS = 30
 
 
 class Bars:
-    """A bar for each stage of a job. A log file gets a line now and then instead."""
+    """Shows a bar for each stage of a job. A log file gets a line now and then instead."""
 
     def __init__(self) -> None:
         self._progress = Progress(

@@ -1,4 +1,4 @@
-"""Model files, by a name on the Hugging Face Hub or from a path."""
+"""Reads model files, by a name on the Hugging Face Hub or from a path."""
 
 import hashlib
 from pathlib import Path
@@ -52,7 +52,7 @@ def _download(wanted: HubFile, option: str) -> bytes:
     )
     try:
         path = Path(hf_hub_download(wanted.repository, wanted.file))
-    except Exception as error:  # the hub client raises its own errors and its HTTP library's
+    except Exception as error:  # The hub's client also lets its HTTP library's errors through.
         raise OneShotError(f"cannot download {wanted.file} ({type(error).__name__}). {remedy}") from None
     data = path.read_bytes()
     if hashlib.sha256(data).hexdigest() != wanted.sha256:

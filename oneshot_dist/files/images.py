@@ -1,4 +1,4 @@
-"""Bytes of any ordinary image file to upright 8-bit RGB, and aligned crops to and from JPEG."""
+"""Decodes any ordinary image file to upright 8-bit RGB, and converts aligned crops to and from JPEG."""
 
 import hashlib
 import io
@@ -34,7 +34,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
 def decode_photo(data: bytes) -> np.ndarray:
-    """The first frame as [height, width, 3], turned as its EXIF says."""
+    """Returns the first frame as [height, width, 3], turned as its EXIF says."""
     return decode_with_orientation(data)[0]
 
 
@@ -46,7 +46,7 @@ def decode_with_orientation(data: bytes) -> tuple[np.ndarray, int]:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             orientation = _orientation(image)
-            image.load()  # which is when Pillow turns a TIFF itself
+            image.load()  # Pillow turns a TIFF upright by itself as it loads.
             turn = _TURNS.get(_orientation(image))
             return _to_rgb(image if turn is None else image.transpose(turn)), orientation
     except Image.DecompressionBombError:
@@ -56,13 +56,13 @@ def decode_with_orientation(data: bytes) -> tuple[np.ndarray, int]:
             raise BadImageError("corrupt", "the JPEG header is damaged") from None
         raise BadImageError("unsupported", "not an image in a supported format") from None
     except MemoryError:
-        raise  # the machine's fault, which must not be recorded against the file
-    except Exception as error:  # decoders report damage as anything from OSError to struct.error
+        raise  # This is the machine's fault, and must not be recorded against the file.
+    except Exception as error:  # Decoders report damage as anything from OSError to struct.error.
         raise BadImageError("corrupt", str(error)) from None
 
 
 def plain_jpeg(data: bytes) -> tuple[int, int | None]:
-    """From the header: the pixels, and the orientation if it is a whole RGB or grey JPEG."""
+    """Reads a header. Returns the number of pixels, and the orientation if a GPU can decode the file."""
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             # A cut file has no end marker after its last scan. Some cameras add bytes after that marker.
@@ -75,7 +75,7 @@ def plain_jpeg(data: bytes) -> tuple[int, int | None]:
                 and pixels <= MAX_PIXELS
             )
             return pixels, _orientation(image) if is_plain else None
-    except Exception:  # decoding it will give the reason
+    except Exception:  # Decoding the file will give the reason.
         return 0, None
 
 
@@ -95,7 +95,7 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         return cv2.cvtColor(cv2.convertScaleAbs(grey, alpha=255 / (grey.max() or 1)), cv2.COLOR_GRAY2RGB)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    # In strips, since Pillow makes two more copies of whatever NumPy asks for.
+    # The pixels are copied in strips, since Pillow makes two more copies of whatever NumPy asks for.
     (width, height), rows = image.size, max(1, _STRIP_PIXELS // image.width)
     pixels = np.empty((height, width, 3), np.uint8)
     for top in range(0, height, rows):

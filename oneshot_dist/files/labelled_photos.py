@@ -1,4 +1,4 @@
-"""A folder for each person, or a CSV, as a list of photos and who each shows."""
+"""Lists labelled photos, from a folder for each person or from a CSV."""
 
 import os
 import unicodedata
@@ -30,7 +30,7 @@ def clean_name(text: str) -> str:
 
 
 def _list_folders(source: Location) -> Listing:
-    from oneshot_dist.files.photos import list_photos  # the decoders take a while to import
+    from oneshot_dist.files.photos import list_photos  # The decoders take a while to import.
 
     if not source.is_folder():
         raise OneShotError(f"{source}: no such folder or file")

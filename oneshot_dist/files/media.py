@@ -1,4 +1,4 @@
-"""The images in a file of a corpus: a photo has one, a WebDataset tar many."""
+"""Reads the images in a file of a corpus: a photo has one, a WebDataset tar many."""
 
 from collections.abc import Iterator
 

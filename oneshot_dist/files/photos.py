@@ -1,4 +1,4 @@
-"""Which files in a folder are photos, and reading one."""
+"""Tells which files in a folder are photos, and reads them."""
 
 import errno
 import os
@@ -74,6 +74,7 @@ def unreadable_recorded() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _FAULTS_OF_A_FILE:
+        # The errors of fsspec's file systems have a class, but often no number.
+        if error.errno in _FAULTS_OF_A_FILE or isinstance(error, FileNotFoundError | PermissionError):
             raise BadImageError("unreadable", error.strerror or type(error).__name__) from None
         raise

@@ -1,4 +1,4 @@
-"""CSV as people save it, and CSV in which their text stays text."""
+"""Reads CSV in the forms that people save it, and writes CSV in which their text stays text."""
 
 import csv
 import io
@@ -26,9 +26,8 @@ def write_csv(file: Location, columns: Sequence[str], tables: Iterable[pa.Table]
         stream.write(",".join(columns).encode() + b"\n")
         for table in tables:
             safe = pa.table({name: _never_a_formula(table[name]) for name in columns})
-            for batch in filter(
-                len, safe.to_batches(65_536)
-            ):  # for an empty one Arrow writes its bare buffer
+            # Empty batches are left out, because Arrow writes an uninitialised buffer for one.
+            for batch in filter(len, safe.to_batches(65_536)):
                 sink = pa.BufferOutputStream()
                 pyarrow.csv.write_csv(batch, sink, pyarrow.csv.WriteOptions(include_header=False))
                 stream.write(sink.getvalue().to_pybytes())
@@ -46,7 +45,7 @@ def _never_a_formula(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def read_csv(
     file: Location, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number and its cells in those columns. `a|b` is a column with either name."""
+    """Yields each row's line number and its cells in these columns. `a|b` is a column with either name."""
     if file.entry().size > MAX_CSV_BYTES:
         raise OneShotError(f"{file}: larger than {MAX_CSV_BYTES >> 30} GiB")
     try:
@@ -73,7 +72,7 @@ def parse_csv(
         row += padding
         cells = [row[place].strip() for place in places]
         if cells[0].lower() == header[places[0]] or not (text := "".join(cells)):
-            continue  # a repeated header, or a blank row
+            continue  # This is a repeated header, or a blank row.
         if "\n" in text or "\r" in text or "\0" in text:
             raise OneShotError(
                 f"{source}, line {line}: a line break or NUL in a value; is a quote left open?"
@@ -92,9 +91,9 @@ def _find_header(lines: IO[str], source: str, required: Sequence[str]) -> tuple[
     for number in range(1, _HEADER_WITHIN_LINES + 1):
         line = lines.readline(1 << 20)[:10_000]
         splits = {
-            each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in _SEPARATORS
+            mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in _SEPARATORS
         }
-        for separator in sorted(splits, key=lambda each: -len(splits[each])):
+        for separator in sorted(splits, key=lambda mark: -len(splits[mark])):
             header = ["_".join(cell.lower().split()) for cell in splits[separator]]
             if all(_place(column, header, -1) >= 0 for column in required):
                 try:
@@ -107,12 +106,11 @@ def _find_header(lines: IO[str], source: str, required: Sequence[str]) -> tuple[
 
 
 def resolve_path(path: str, folder: Location) -> str:
-    """A path as typed in a file that lies in `folder`."""
-    if path.startswith("s3://"):
-        return path
+    """Returns the absolute form of a path or URL that was typed in a file which lies in `folder`."""
     if "://" in path:
-        return Location.of(path).url
-    path = path.replace("\\", "/")  # as typed on Windows
-    if folder.is_local or path.startswith("/"):
-        return posixpath.normpath(posixpath.join(folder.url, path))
-    return "s3://" + posixpath.normpath(posixpath.join(folder.url.removeprefix("s3://"), path))
+        return path if path.startswith("s3://") else Location.of(path).url
+    path = path.replace("\\", "/")  # It may have been typed on Windows.
+    scheme, separator, base = (
+        ("", "", folder.url) if folder.is_local or path[:1] == "/" else folder.url.partition("://")
+    )
+    return scheme + separator + posixpath.normpath(posixpath.join(base, path))

@@ -1,4 +1,4 @@
-"""Tar files, plain or gzipped, and the brace patterns that name many."""
+"""Reads tar files, plain or gzipped, and expands the brace patterns that name many."""
 
 import gzip
 import tarfile
@@ -22,20 +22,20 @@ class DamagedTarError(Exception):
 
 
 class _StrictMember(tarfile.TarInfo):
-    """tarfile takes a cut or damaged header for the end of the archive."""
+    """Raises on a cut or damaged header, which tarfile would take for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":  # the block of zeros that really ends it
+            if type(error).__name__ == "EOFHeaderError":  # A block of zeros really ends it.
                 raise
             raise tarfile.ReadError(error) from None
 
 
 def tar_members(file: Location, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
-    """Each wanted file's name and content."""
+    """Yields the name and content of each wanted file."""
     try:
         with file.open() as raw:
             stream = raw if file.name.lower().endswith(".tar") else gzip.GzipFile(fileobj=raw)
@@ -43,12 +43,12 @@ def tar_members(file: Location, is_wanted: Callable[[str], bool]) -> Iterator[tu
                 fileobj=stream, mode="r|", tarinfo=_StrictMember, errors="backslashreplace"
             ) as archive:
                 while member := archive.next():
-                    archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+                    archive.members.clear()  # type: ignore[attr-defined]  # It keeps every header.
                     if member.isfile() and is_wanted(member.name):
                         if member.size > MAX_FILE_BYTES:
                             raise DamagedTarError(f"{member.name} has more than {MAX_FILE_BYTES:,} bytes")
                         yield member.name, archive.extractfile(member).read()  # type: ignore[union-attr]
-            while stream.read(1 << 20):  # gzip checks its sum only at the end
+            while stream.read(1 << 20):  # gzip checks its sum only at the end.
                 pass
     except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise DamagedTarError(f"cut short, damaged, or not a tar ({error})") from None

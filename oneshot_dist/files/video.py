@@ -1,4 +1,4 @@
-"""Frames of a video file, as a player shows them, at even times."""
+"""Samples a video's frames at even times, as a player would show them."""
 
 import io
 import re
@@ -21,7 +21,7 @@ _FORMATS = {
     "protocol_whitelist": "none",
 }
 _HASHED_BYTES = 1 << 18
-_MOST_STRETCH = 4  # beyond this, a pixel's stated shape is a mistake
+_MOST_STRETCH = 4  # Beyond this, a pixel's stated shape is a mistake.
 
 
 class Frame(NamedTuple):
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     pixels: np.ndarray
 
 
-_Moments = Iterator[tuple[float, float, Callable[[], Frame]]]  # most frames are never converted
+_Moments = Iterator[tuple[float, float, Callable[[], Frame]]]  # Most frames are never converted.
 
 
 def is_video(url: str) -> bool:
@@ -51,7 +51,7 @@ def sampled_frames(url: str, rate: float) -> Iterator[Frame]:
 
 
 def frames_at(url: str, moments: set[float]) -> Iterator[Frame]:
-    """Of moments that `sampled_frames` gave."""
+    """Yields the frames at these moments, which an earlier `sampled_frames` must have given."""
     last = max(moments)
     with _decoded(url) as frames:
         for moment, _, frame in frames:
@@ -63,7 +63,7 @@ def frames_at(url: str, moments: set[float]) -> Iterator[Frame]:
 
 @contextmanager
 def _decoded(url: str) -> Iterator[_Moments]:
-    import av  # most archives have no video, and it takes a while
+    import av  # This takes a while, and most archives have no video.
 
     try:
         with unreadable_recorded(), Location(url).open() as file:
@@ -79,7 +79,7 @@ def _decoded(url: str) -> Iterator[_Moments]:
 
 
 def _hash_of_ends(file: IO[bytes]) -> str:
-    """Pixels cannot stand for a frame, since FFmpeg's differ from one kind of CPU to another."""
+    """Identifies a video by its bytes, since the pixels that FFmpeg decodes differ between kinds of CPU."""
     if not (size := file.seek(0, io.SEEK_END)):
         raise BadImageError("empty", "the file has no bytes")
     file.seek(max(0, size - _HASHED_BYTES))
@@ -113,7 +113,8 @@ def _upright(frame: Any, aspect: float) -> np.ndarray:
     """`aspect` is a stored pixel's width over its height. One side is stretched, so no detail is lost."""
     width, height = round(frame.width * max(1, aspect)), round(frame.height / min(1, aspect))
     pixels = frame.to_ndarray(format="rgb24", width=width, height=height)
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:  # `rotation` takes a mirror for a turn
+    # The matrix is read directly, because `frame.rotation` takes a mirror for a turn.
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
         (across, x_down), (y_across, down) = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2].tolist()
         if abs(x_down) > abs(across):
             pixels, across, down = pixels.swapaxes(0, 1), y_across, x_down

@@ -1,4 +1,4 @@
-"""A Ray cluster's Jobs API, from a machine that needs neither torch nor the data."""
+"""Submits and follows jobs on a Ray cluster, from a machine that needs neither torch nor the data."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ import secrets
 import sys
 import time
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import requests
 
 import oneshot_dist
 from oneshot_dist.errors import OneShotError, PartlyFailedError
+from oneshot_dist.files.retries import PassingFaultError, with_retries
 from oneshot_dist.jobs.paths import local_paths
 from oneshot_dist.messages import notice
 from oneshot_dist.spec import JobSpec
@@ -39,7 +41,7 @@ class Cluster:
         self._client = JobSubmissionClient(self.address, headers=headers)
 
     def submit(self, spec: JobSpec) -> str:
-        """Sends this package's code with it, so the cluster needs only the dependencies."""
+        """Sends this package's code with the job, so the cluster needs only the dependencies."""
         for name, path in local_paths(spec):
             if not os.path.isabs(path):
                 raise OneShotError(
@@ -56,10 +58,8 @@ class Cluster:
             raise OneShotError(f"{self.address}: did not take the job: {error}") from None
 
     def jobs(self) -> list[dict[str, Any]]:
-        ours = (
-            each for each in self._client.list_jobs() if "oneshot" in each.entrypoint and each.submission_id
-        )
-        return [_described(each) for each in sorted(ours, key=lambda each: each.start_time or 0)]
+        ours = (job for job in self._client.list_jobs() if "oneshot" in job.entrypoint and job.submission_id)
+        return [_described(job) for job in sorted(ours, key=lambda job: job.start_time or 0)]
 
     def status(self, job: str) -> dict[str, Any]:
         details = self._details(job)
@@ -79,19 +79,10 @@ class Cluster:
         return self.status(job)
 
     def follow(self, job: str) -> dict[str, Any]:
-        """Copies its log to stderr until it ends. Returns its summary, or raises with its exit code."""
-        shown, began, heard, summary = 0, time.monotonic(), time.monotonic(), None
+        """Copies a job's log to stderr until it ends. Returns its summary, or raises with its exit code."""
+        shown, began, summary = 0, time.monotonic(), None
         while True:
-            try:
-                details = self._details(job)  # first, so that the log read after the end is whole
-                log, heard = self._client.get_job_logs(job), time.monotonic()
-            except requests.RequestException as error:
-                if time.monotonic() - heard > _PATIENCE_SECONDS:
-                    raise OneShotError(
-                        f"{self.address}: no longer answers ({error}); {job} may still run"
-                    ) from None
-                time.sleep(_POLL_SECONDS[1])
-                continue
+            details, log = with_retries(partial(self._poll, job), self.address, _PATIENCE_SECONDS)
             ended = details.status.is_terminal()
             whole = len(log) if ended else log.rfind("\n") + 1
             for line in log[shown:whole].splitlines():
@@ -102,7 +93,7 @@ class Cluster:
             shown = whole
             if ended:
                 break
-            time.sleep(min(_POLL_SECONDS[0] + (heard - began) / 100, _POLL_SECONDS[1]))
+            time.sleep(min(_POLL_SECONDS[0] + (time.monotonic() - began) / 100, _POLL_SECONDS[1]))
         if details.status != "SUCCEEDED":
             code = details.driver_exit_code or 1
             raise PartlyFailedError(
@@ -112,6 +103,13 @@ class Cluster:
             )
         return summary or self.status(job)
 
+    def _poll(self, job: str) -> tuple[Any, str]:
+        """Asks for the details first, so that a log which is read after the job's end is whole."""
+        try:
+            return self._details(job), self._client.get_job_logs(job)
+        except requests.RequestException as error:
+            raise PassingFaultError(f"no longer answers ({error}), and {job} may still run") from None
+
     def _details(self, job: str) -> Any:
         try:
             return self._client.get_job_info(job)
@@ -120,7 +118,7 @@ class Cluster:
             raise OneShotError(f"{self.address}: {cause}") from None
 
     def _greet(self, headers: dict[str, str]) -> None:
-        """Ray's client reports each of these as a bare RuntimeError, if at all."""
+        """Checks the address, token and version, which Ray's client reports as a bare RuntimeError."""
         try:
             reply = requests.get(f"{self.address}/api/version", headers=headers, timeout=15)
         except requests.RequestException as error:
@@ -134,12 +132,12 @@ class Cluster:
                 f"{self.address}: {cause}. RAY_AUTH_TOKEN must be the cluster's own, if it has one"
             )
         try:
-            theirs = reply.json()["ray_version"]
+            their_version = reply.json()["ray_version"]
         except ValueError, KeyError, TypeError:
             raise OneShotError(f"{self.address}: answers, but is not a Ray dashboard") from None
-        if theirs.split(".")[:2] != version("ray").split(".")[:2]:
+        if their_version.split(".")[:2] != version("ray").split(".")[:2]:
             raise OneShotError(
-                f"{self.address}: runs Ray {theirs}, and this oneshot-dist needs {version('ray')}"
+                f"{self.address}: runs Ray {their_version}, and this oneshot-dist needs {version('ray')}"
             )
 
 
@@ -162,10 +160,10 @@ def _checked_address(address: str) -> str:
 
 
 def _token() -> str:
-    """From where Ray itself looks."""
+    """Reads the token from the places where Ray itself looks."""
     file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token")
     token = (os.environ.get("RAY_AUTH_TOKEN") or (file.read_text() if file.exists() else "")).strip()
-    if not (token.isascii() and token.isprintable()):  # or an HTTP library would quote it in its error
+    if not (token.isascii() and token.isprintable()):  # An HTTP library would quote it in an error.
         raise OneShotError("the Ray token must be one line of plain text")
     return token
 

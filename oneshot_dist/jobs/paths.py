@@ -1,4 +1,4 @@
-"""Whether a cluster can see the paths in a spec."""
+"""Checks that a cluster can see the local paths in a spec."""
 
 import os
 import tempfile
@@ -10,24 +10,24 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.execution.cluster import on_every_node
 from oneshot_dist.spec import ChainSpec, JobSpec
 
-_PLACES = {"source", "test", "shards", "model", "corpus", "results", "out"}  # which workers use too
+_PLACES = {"source", "test", "shards", "model", "corpus", "results", "out"}  # Workers use these too.
 _FILES = {"detector", "embedder", "initial_weights", "pairs", "photos", "report", "file"}
 _NAMES = {"none", "yunet", "sface", "pixels", "imagenet"}
 
 
 def local_paths(settings: BaseModel) -> Iterator[tuple[str, str]]:
-    """Each setting's name and value."""
+    """Yields the name and value of each setting that is a local path."""
     for name, value in settings:
         if isinstance(value, BaseModel):
             yield from local_paths(value)
         elif isinstance(settings, ChainSpec) and name == "steps":
-            yield from (each for step in value for each in local_paths(step))
+            yield from (path for step in value for path in local_paths(step))
         elif isinstance(value, str) and (name in _PLACES or (name in _FILES and value not in _NAMES)):
-            yield from [] if value.startswith("s3://") else [(name, value)]
+            yield from [] if "://" in value else [(name, value)]
 
 
 def require_shared(spec: JobSpec) -> None:
-    """Run on the cluster, before the job. What one node wrote to its own disk would be lost to the others."""
+    """This runs on the cluster before the job, since what one node writes to its disk is lost to the rest."""
     for name, path in local_paths(spec):
         if name == "out":
             folder = os.path.dirname(path.rstrip("/"))

@@ -46,7 +46,7 @@ def laptop(cluster, tmp_path_factory):
     package = shutil.copytree(Path(oneshot_dist.__file__).parent, home / "oneshot_dist")
     with (package / "jobs/run.py").open("a") as source:
         source.write("\nnotice('the code of the laptop')\n")
-    for name in ("torch", "deepspeed", "cv2", "boto3", "onnxruntime"):
+    for name in ("torch", "deepspeed", "cv2", "s3fs", "onnxruntime"):
         (home / f"{name}.py").write_text("raise ImportError")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
 

@@ -5,11 +5,10 @@ import shutil
 import tarfile
 from pathlib import Path
 
-import boto3
 import pytest
 from lxml import etree
 
-from oneshot_dist.files.storage import Location
+from oneshot_dist.files.storage import Location, s3_requests
 from oneshot_dist.formats.shards.shard_set import Shards
 from tests.releases.freeze import (
     ADDED,
@@ -35,11 +34,11 @@ def copied(tmp_path):
 @pytest.fixture
 def in_its_bucket(minio):
     """The fixtures at the URL where the release wrote them, since they record absolute paths."""
-    boto3.client("s3").create_bucket(Bucket=BUCKET.name)
+    s3_requests.request("create_bucket", BUCKET.url)
     upload(STORED, BUCKET)
     yield BUCKET
     BUCKET.delete_folder()
-    boto3.client("s3").delete_bucket(Bucket=BUCKET.name)
+    s3_requests.request("delete_bucket", BUCKET.url)
 
 
 def json_lines(file):

@@ -5,11 +5,10 @@ import uuid
 from contextlib import ExitStack
 from types import SimpleNamespace
 
-import boto3
 import pytest
 from selenium import webdriver
 
-from oneshot_dist.files.storage import Location
+from oneshot_dist.files.storage import Location, s3_requests
 from oneshot_dist.formats.model.version import Model
 from tests.support.commands import oneshot, sets
 from tests.support.patterns import SIZE, pooling_embedder, save_pattern
@@ -123,7 +122,7 @@ def minio(tmp_path_factory):
 @pytest.fixture
 def bucket(minio):
     name = f"test-{uuid.uuid4().hex}"
-    boto3.client("s3").create_bucket(Bucket=name)
+    s3_requests.request("create_bucket", f"s3://{name}")
     return Location(f"s3://{name}")
 
 

@@ -8,13 +8,12 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import boto3
 import psutil
 import pytest
-from botocore.client import BaseClient
+from aiobotocore.client import AioBaseClient
 
 from oneshot_dist.commands.tag import scoring
-from oneshot_dist.files.storage import Location
+from oneshot_dist.files.storage import Location, s3_requests
 from oneshot_dist.formats import lease
 from oneshot_dist.formats.results.snapshot import Results
 from tests.support.commands import exported, oneshot, refused, sets
@@ -29,7 +28,7 @@ FILES = 120
 @pytest.fixture(scope="module")
 def archive(gallery, minio, tmp_path_factory):
     folder, bucket = tmp_path_factory.mktemp("archive"), Location("s3://faults")
-    boto3.client("s3").create_bucket(Bucket="faults")
+    s3_requests.request("create_bucket", bucket.url)
     for number in range(FILES):
         save_pattern(folder / "one.png", number % 40, 50 + number)
         (bucket / f"photos/{number:03d} é+%#[김].png").write((folder / "one.png").read_bytes())
@@ -60,13 +59,13 @@ def slow_run(archive, results, *settings):
 
 
 def test_a_second_run_reads_no_image(archive, monkeypatch):
-    call, asked = BaseClient._make_api_call, []
+    call, asked = AioBaseClient._make_api_call, []
 
     def recorded(self, method, request):
         asked.append((method, request.get("Key", "")))
         return call(self, method, request)
 
-    monkeypatch.setattr(BaseClient, "_make_api_call", recorded)
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", recorded)
     monkeypatch.delattr(scoring, "Pool")  # so nothing can be read elsewhere
     assert oneshot(*archive.tag, archive.bucket / "undisturbed")["unchanged"] == FILES
     assert any(method == "GetObject" for method, _ in asked)

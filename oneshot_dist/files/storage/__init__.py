@@ -1,17 +1,19 @@
-"""One way to read and write local and S3 files, where a name is never a pattern."""
+"""One way to read and write files on a disk or in a store. A name is never taken for a pattern."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from types import ModuleType
 from typing import IO, NamedTuple
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import local
 
 CONCURRENT_REQUESTS = 32
+_SCHEME = re.compile(r"([a-z][\w+.-]*)://")
 
 
 class FileEntry(NamedTuple):
@@ -22,19 +24,19 @@ class FileEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class Location:
-    """An absolute local path or an s3:// URL. Build it from user input with `Location.of`."""
+    """An absolute local path or a URL. Build it from user input with `Location.of`."""
 
     url: str
 
     @classmethod
     def of(cls, text: str | os.PathLike[str]) -> Location:
         text = os.fspath(text)
-        if text.startswith("s3://"):
+        if _SCHEME.match(text):
             return cls(text.rstrip("/"))
-        if text in ("", "-"):  # an unset shell variable would otherwise mean the working folder
+        if text in ("", "-"):  # An unset shell variable would otherwise mean the working folder.
             raise OneShotError(f"'{text}' is not a path; give a file, a folder or an s3:// URL")
         if "://" in text:
-            raise OneShotError(f"{text}: only local paths and s3:// URLs are supported")
+            raise OneShotError(f"{text}: neither a local path nor a URL such as s3://bucket/photos")
         return cls(os.path.abspath(os.path.expanduser(text)))
 
     def __truediv__(self, name: str) -> Location:
@@ -45,7 +47,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return not self.url.startswith("s3://")
+        return not _SCHEME.match(self.url)
 
     @property
     def name(self) -> str:
@@ -57,8 +59,16 @@ class Location:
 
     @property
     def _store(self) -> ModuleType:
-        """Both have the same functions. S3's client takes a while to import."""
-        return import_module(f"{__name__}.{'local' if self.is_local else 's3'}")
+        """Returns the module for this kind of URL. All have the same functions; two are slow to import."""
+        if self.is_local:
+            return local
+        if self.url.startswith("s3://"):
+            from oneshot_dist.files.storage import s3
+
+            return s3
+        from oneshot_dist.files.storage import fsspec_urls
+
+        return fsspec_urls
 
     def is_within(self, folder: Location) -> bool:
         return f"{self.url}/".startswith(f"{folder.url.rstrip('/')}/")
@@ -70,8 +80,11 @@ class Location:
         return self._store.is_folder(self.url)
 
     def entry(self) -> FileEntry:
-        """A file that cannot be looked at has no stamp; reading it then gives the reason."""
-        return FileEntry(self.url, *self._store.size_and_stamp(self.url))
+        """Gives a missing or forbidden file an empty stamp. Reading the file then gives the reason."""
+        try:
+            return FileEntry(self.url, *self._store.size_and_stamp(self.url))
+        except FileNotFoundError, PermissionError:
+            return FileEntry(self.url, 0, "")
 
     def read(self) -> bytes:
         return self._store.read(self.url)
@@ -80,18 +93,18 @@ class Location:
         return self._store.read_range(self.url, start, size)
 
     def open(self, read_ahead: bool = True) -> IO[bytes]:
-        """For files too large to read whole."""
+        """Returns a seekable stream, for a file that is too large to read whole."""
         return self._store.reading(self.url, read_ahead)
 
     def writing(self) -> AbstractContextManager[IO[bytes]]:
-        """A stream whose file appears whole, or not at all."""
+        """Returns a stream whose file appears whole, or not at all."""
         return self._store.writing(self.url)
 
     def write(self, data: bytes) -> None:
         self._store.write(self.url, data)
 
     def create(self, data: bytes) -> None:
-        """Like `write`, but of two writers exactly one succeeds; the other gets FileExistsError."""
+        """Writes a file that must not exist yet. Of two writers, the second gets FileExistsError."""
         self._store.create(self.url, data)
 
     def delete(self) -> None:
@@ -102,7 +115,7 @@ class Location:
         self._store.delete_folder(self.url)
 
     def children(self) -> list[Location]:
-        """None, if there is no such folder."""
+        """Returns the files and folders directly inside this folder. A missing folder has none."""
         return [self / name for name in self._store.names_in(self.url)]
 
     def files(self, on_error: Callable[[str, OSError], None] | None = None) -> Iterator[FileEntry]:
@@ -111,14 +124,13 @@ class Location:
         A folder that cannot be listed must not look empty, so it raises. With `on_error`, a subfolder
         on a disk is passed to that instead, and the listing goes on. S3 lists a prefix whole or not at all.
         """
-        found = self._store.files(self.url, on_error) if self.is_local else self._store.files(self.url)
-        return map(FileEntry._make, found)
+        return map(FileEntry._make, self._store.files(self.url, on_error))
 
 
 def map_threaded[T, R](
     request: Callable[[T], R], items: Iterable[T], most: int = CONCURRENT_REQUESTS
 ) -> list[R]:
-    """For work that mostly waits for storage."""
+    """Maps on threads, in order. It is for work that mostly waits for storage."""
     with ThreadPoolExecutor(most) as pool:
         return list(pool.map(request, items))
 

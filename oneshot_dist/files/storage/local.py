@@ -1,4 +1,7 @@
-"""Files on a local or mounted disk."""
+"""Files on a local or mounted disk.
+
+fsspec's local file system is not used, because commits need a synced, exclusive create, which it lacks.
+"""
 
 import errno
 import os
@@ -49,13 +52,13 @@ def reading(path: str, read_ahead: bool) -> IO[bytes]:
 
 @contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
-    """A file that is replaced keeps its permissions, and a link to it stays a link."""
+    """Writes a draft, and renames it into place. A file that is replaced keeps its mode and its links."""
     if (mode := _mode(path)) and not stat.S_ISREG(mode):
         raise OneShotError(f"{path}: this is a folder or a device; give the name of a file")
     path = os.path.realpath(path) if mode else path
     with _draft(path) as stream:
         if mode:
-            with suppress(PermissionError):  # some disks have one mode for all
+            with suppress(PermissionError):  # Some disks have one mode for all files.
                 os.chmod(stream.name, stat.S_IMODE(mode))
         yield stream
         _sync(stream)
@@ -84,7 +87,7 @@ def delete(path: str) -> None:
 
 
 def delete_folder(path: str) -> None:
-    """An erase counts on this, so only another process's deleting it too is passed over."""
+    """An erase counts on this, so the only error passed over is that another process deleted a file first."""
     while is_folder(path):
         with suppress(FileNotFoundError):
             shutil.rmtree(os.path.realpath(path))
@@ -97,7 +100,7 @@ def names_in(path: str) -> list[str]:
 def files(
     path: str, on_error: Callable[[str, OSError], None] | None = None, ancestors: frozenset[str] = frozenset()
 ) -> Iterator[tuple[str, int, str]]:
-    """Follows links to folders, except one that leads back to a folder above it."""
+    """Yields every file below a folder. Links to folders are followed, but never in a circle."""
     if (real := os.path.realpath(path)) in ancestors or not is_folder(path):
         return
     with os.scandir(path) as entries:
@@ -106,7 +109,7 @@ def files(
                 mode = _mode(entry.path) if entry.is_symlink() else None
                 if entry.is_dir() if mode is None else stat.S_ISDIR(mode):
                     yield from files(entry.path, on_error, ancestors | {real})
-                elif mode == 0 or entry.is_file():  # a broken link is reported later
+                elif mode == 0 or entry.is_file():  # A broken link is reported when it is read.
                     yield entry.path, *size_and_stamp(entry.path)
             except OSError as error:
                 if on_error is None:
@@ -115,7 +118,7 @@ def files(
 
 
 def _mode(path: str) -> int:
-    """0 if nothing is there. Unlike os.path.exists, it takes no other failure to mean that."""
+    """Returns 0 if nothing is there. Unlike os.path.exists, it takes no other failure to mean that."""
     try:
         return os.stat(path).st_mode
     except OSError as error:
@@ -129,7 +132,7 @@ def _draft(path: str) -> Iterator[IO[bytes]]:
     draft = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     try:
         draft.parent.mkdir(parents=True, exist_ok=True)
-    except FileExistsError as error:  # which callers of `create` would take for another writer
+    except FileExistsError as error:  # Callers of `create` would take this for another writer.
         raise NotADirectoryError(errno.ENOTDIR, "Not a folder", error.filename) from None
     try:
         with _named(path), draft.open("wb") as stream:
@@ -141,7 +144,7 @@ def _draft(path: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _named(path: str) -> Iterator[None]:
-    """A full disk would otherwise name no file, or only the draft."""
+    """Makes an error name this path. A full disk would otherwise name no file, or only the draft."""
     try:
         yield
     except OSError as error:

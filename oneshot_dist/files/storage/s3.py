@@ -1,26 +1,29 @@
 """Objects in S3, or in the store that AWS_ENDPOINT_URL names."""
 
 import io
+import os
+import secrets
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import map_threaded
-from oneshot_dist.files.storage.s3_requests import patiently
+from oneshot_dist.files.storage.s3_requests import request, split_url
 
-_READ_AHEAD = 8 << 20
-_SMALL_READ = 8 << 10  # Python's own default is 128 KiB, which is too much for a read of one record
-_ONE_REQUEST = 64 << 20  # a longer object goes up in parts
+_READ_AHEAD_BYTES = 8 << 20
+_PART_BYTES = 16 << 20  # A longer object goes up in parts, so that a fault costs only one of them.
+_MOST_PARTS = 10_000  # This is S3's limit.
+_CONCURRENT_PARTS = 8
 
 
 def is_file(url: str) -> bool:
     try:
-        return bool(_address(url)["Key"] and _ask("head_object", url))
+        return bool(split_url(url)[1] and request("head_object", url))
     except FileNotFoundError:
         return False
-    except PermissionError:  # with rights only below a prefix, the prefix itself is forbidden
+    except PermissionError:  # With rights only below a prefix, the prefix itself is forbidden.
         if is_folder(url):
             return False
         raise
@@ -28,20 +31,18 @@ def is_file(url: str) -> bool:
 
 def is_folder(url: str) -> bool:
     try:
-        return bool(next(_pages(url, MaxKeys=1)).get("Contents")) or not _address(url)["Key"]
+        return bool(next(_pages(url, MaxKeys=1)).get("Contents")) or not split_url(url)[1]
     except FileNotFoundError:
         return False
 
 
 def size_and_stamp(url: str) -> tuple[int, str]:
-    try:
-        return _size_and_stamp(url)
-    except FileNotFoundError, PermissionError:
-        return 0, ""
+    head = request("head_object", url)
+    return head["ContentLength"], head["ETag"].strip('"')
 
 
 def read(url: str, **options: str) -> bytes:
-    return patiently(url, lambda client: client.get_object(**_address(url), **options)["Body"].read())
+    return request("get_object", url, **options)["Body"]
 
 
 def read_range(url: str, start: int, size: int, **options: str) -> bytes:
@@ -49,35 +50,33 @@ def read_range(url: str, start: int, size: int, **options: str) -> bytes:
 
 
 def reading(url: str, read_ahead: bool) -> IO[bytes]:
-    return io.BufferedReader(_Reader(url), _READ_AHEAD if read_ahead else _SMALL_READ)
+    return io.BufferedReader(_Reader(url), _READ_AHEAD_BYTES if read_ahead else 8 << 10)
 
 
 @contextmanager
 def writing(url: str) -> Iterator[IO[bytes]]:
-    with tempfile.NamedTemporaryFile() as spool:
+    with tempfile.TemporaryFile() as spool:
         yield spool
         spool.flush()
-        patiently(url, lambda client: _upload(client, spool.name, url))
+        _upload(
+            url, os.fstat(spool.fileno()).st_size, lambda start, size: os.pread(spool.fileno(), size, start)
+        )
 
 
 def write(url: str, data: bytes) -> None:
-    if len(data) <= _ONE_REQUEST:
-        _ask("put_object", url, Body=data)
-        return
-    with writing(url) as stream:
-        stream.write(data)
+    _upload(url, len(data), lambda start, size: data[start : start + size])
 
 
 def create(url: str, data: bytes) -> None:
     try:
-        _ask("put_object", url, Body=data, IfNoneMatch="*")
+        request("put_object", url, Body=data, IfNoneMatch="*")
     except FileExistsError:
-        if read(url) != data:  # a repeated request can meet its own object
+        if read(url) != data:  # A request that was repeated can meet the object that it made.
             raise
 
 
 def delete(url: str) -> None:
-    _ask("delete_object", url)
+    request("delete_object", url)
 
 
 def delete_folder(url: str) -> None:
@@ -86,25 +85,27 @@ def delete_folder(url: str) -> None:
 
 def names_in(url: str) -> list[str]:
     keys = [
-        each.get("Key") or each["Prefix"][:-1]
+        listed.get("Key") or listed["Prefix"][:-1]
         for page in _pages(url, Delimiter="/")
-        for each in (*page.get("Contents", ()), *page.get("CommonPrefixes", ()))
+        for listed in (*page.get("Contents", ()), *page.get("CommonPrefixes", ()))
     ]
     return list(filter(None, (key.rpartition("/")[2] for key in keys)))
 
 
-def files(url: str) -> Iterator[tuple[str, int, str]]:
+def files(url: str, on_error: object = None) -> Iterator[tuple[str, int, str]]:
+    """S3 lists a prefix whole or not at all, so `on_error` is never called."""
     for page in _pages(url):
-        for each in page.get("Contents", ()):
-            if not each["Key"].endswith("/"):  # how consoles make a folder
-                yield f"s3://{page['Name']}/{each['Key']}", each["Size"], each["ETag"].strip('"')
+        for listed in page.get("Contents", ()):
+            if not listed["Key"].endswith("/"):  # Consoles make such a key to stand for a folder.
+                yield f"s3://{page['Name']}/{listed['Key']}", listed["Size"], listed["ETag"].strip('"')
 
 
 class _Reader(io.RawIOBase):
-    """Every range is of the version that was opened."""
+    """Reads an object by ranges, all of which are of the version that was opened."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._place, (self._size, self._stamp) = url, 0, _size_and_stamp(url)
+        self._url, self._position = url, 0
+        self._size, self._stamp = size_and_stamp(url)
 
     def readable(self) -> bool:
         return True
@@ -113,48 +114,54 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
     def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._place))
+        return self.read(max(0, self._size - self._position))
 
     def readinto(self, buffer: Any) -> int:
-        size = min(len(buffer), self._size - self._place)
+        size = min(len(buffer), self._size - self._position)
         try:
-            data = read_range(self._url, self._place, size, IfMatch=f'"{self._stamp}"')
+            data = read_range(self._url, self._position, size, IfMatch=f'"{self._stamp}"')
         except FileExistsError:
             raise OneShotError(f"{self._url}: changed while it was read; run the command again") from None
         buffer[: len(data)] = data
-        self._place += len(data)
+        self._position += len(data)
         return len(data)
 
 
 def _pages(url: str, **options: Any) -> Iterator[dict[str, Any]]:
-    """Not boto3's paginator, which cannot try one page again."""
-    bucket, key = _address(url).values()
-    request = {"Bucket": bucket, "Prefix": key and f"{key}/", **options}
+    """Yields the pages of a listing. The library's paginator cannot try a single page again."""
+    key = split_url(url)[1]
     while True:
-        yield (page := patiently(url, lambda client: client.list_objects_v2(**request)))
+        page = request("list_objects_v2", url, Prefix=key and f"{key}/", **options)
+        yield page
         if not page["IsTruncated"]:
             return
-        request["ContinuationToken"] = page["NextContinuationToken"]
+        options["ContinuationToken"] = page["NextContinuationToken"]
 
 
-def _size_and_stamp(url: str) -> tuple[int, str]:
-    head = _ask("head_object", url)
-    return head["ContentLength"], head["ETag"].strip('"')
+def _upload(url: str, size: int, read_part: Callable[[int, int], bytes]) -> None:
+    if size <= _PART_BYTES:
+        request("put_object", url, Body=read_part(0, size))
+        return
+    part_bytes, mark = max(_PART_BYTES, -(-size // _MOST_PARTS)), {"upload": secrets.token_hex(8)}
+    upload_id = request("create_multipart_upload", url, Metadata=mark)["UploadId"]
 
+    def send(start: int) -> dict[str, Any]:
+        number, body = 1 + start // part_bytes, read_part(start, part_bytes)
+        sent = request("upload_part", url, UploadId=upload_id, PartNumber=number, Body=body)
+        return {"PartNumber": number, "ETag": sent["ETag"]}
 
-def _upload(client: Any, path: str, url: str) -> None:
-    with open(path, "rb") as stream:
-        client.upload_fileobj(stream, **_address(url))
-
-
-def _ask(method: str, url: str, **options: Any) -> Any:
-    return patiently(url, lambda client: getattr(client, method)(**_address(url), **options))
-
-
-def _address(url: str) -> dict[str, str]:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    return {"Bucket": bucket, "Key": key}
+    try:
+        parts = map_threaded(send, range(0, size, part_bytes), _CONCURRENT_PARTS)
+        request("complete_multipart_upload", url, UploadId=upload_id, MultipartUpload={"Parts": parts})
+    except FileNotFoundError:
+        # If the answer to the last request was lost, repeating it finds that the upload has ended.
+        if request("head_object", url)["Metadata"].get("upload") != mark["upload"]:
+            raise
+    except BaseException:
+        with suppress(OneShotError, OSError):  # The parts of an unfinished upload are charged for.
+            request("abort_multipart_upload", url, UploadId=upload_id)
+        raise

@@ -1,8 +1,13 @@
-"""SHARDS: WebDataset tars of aligned crops, each with an index, and a table of the people."""
+"""A set of shards: WebDataset tars of aligned crops, each with an index, and a table of the people."""
 
 import io
+import sys
 import tarfile
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,7 +46,7 @@ class Shard(BaseModel):
     images: int
 
     def read_index(self, root: Location, columns: list[str]) -> pa.Table:
-        """The rows that have a crop, in tar order."""
+        """Returns the rows that have a crop, in tar order."""
         index = read_table(root, self.index, [*columns, "status"])
         return index.filter(pc.field("status") == "ok").select(columns)
 
@@ -77,18 +82,18 @@ class Shards:
 
 
 class ShardWriter:
+    """Builds one shard and its index in memory."""
+
     def __init__(self) -> None:
         self._buffer = io.BytesIO()
-        self._tar = tarfile.TarFile(fileobj=self._buffer, mode="w", format=tarfile.USTAR_FORMAT)
+        self._tar = _webdataset_writer().TarWriter(self._buffer, user="", group="", encoder=False, mtime=0)
         self._rows: list[dict[str, object]] = []
         self._images = 0
 
     def add(self, key: int, label: int, path: str, image: bytes) -> None:
-        offset = self._buffer.tell() + tarfile.BLOCKSIZE
-        for suffix, data in ((_SUFFIXES[image[:2]], image), ("cls", b"%d" % label)):
-            member = tarfile.TarInfo(f"{key:09d}.{suffix}")
-            member.size = len(data)
-            self._tar.addfile(member, io.BytesIO(data))
+        self._tar.write({"__key__": f"{key:09d}", "cls": b"%d" % label, _SUFFIXES[image[:2]]: image})
+        # A sample's parts are written in order of suffix, so the image is last, padded to whole blocks.
+        offset = self._tar.tarstream.offset - len(image) - -len(image) % tarfile.BLOCKSIZE
         self._images += 1
         self._rows.append(
             {"key": key, "label": label, "path": path, "status": "ok", "offset": offset, "size": len(image)}
@@ -106,8 +111,19 @@ class ShardWriter:
         )
 
 
+def _webdataset_writer() -> Any:
+    """Imports webdataset's writer alone, under another package name.
+
+    The package's `__init__` imports torch, which would double the time of a small ingest or of an erase.
+    """
+    package = ModuleType("_webdataset")
+    package.__path__ = find_spec("webdataset").submodule_search_locations  # type: ignore[assignment, union-attr]
+    sys.modules.setdefault(package.__name__, package)
+    return import_module("_webdataset.writer")
+
+
 def slice_crops(tar: bytes, index: pa.Table) -> list[memoryview]:
-    """The images of the index's rows, with no parsing of the tar."""
+    """Returns the images of the index's rows, without parsing the tar."""
     spans = zip(index["offset"].to_pylist(), index["size"].to_pylist(), strict=True)
     whole = memoryview(tar)
     return [whole[offset : offset + size] for offset, size in spans]

@@ -1,8 +1,8 @@
-"""WebDataset tars of `key.jpg` and `key.cls`, plain or gzipped."""
+"""Reads WebDataset tars of `key.jpg` and `key.cls`, plain or gzipped."""
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from typing import Any
 
 from oneshot_dist.commands.ingest.packed.sample import Sample
 from oneshot_dist.errors import BadSourceError
@@ -14,11 +14,9 @@ _IMAGE_KINDS = ("jpg", "jpeg", "png", "webp")
 
 
 def read_samples(file: Location) -> Iterator[Sample]:
-    for key, members in groupby(_members(file), lambda member: member[0]):
-        origin, parts = f"{file}, {key}", {kind: data for _, kind, data in members}
+    for parts in _grouped_members(file):
+        origin = f"{file}, {parts['__key__']}"
         image = next((parts[kind] for kind in _IMAGE_KINDS if kind in parts), None)
-        if image is None and "cls" not in parts:
-            continue
         if image is None or "cls" not in parts:
             raise BadSourceError(
                 f"{origin}: a sample needs an image and a .cls, next to each other in the tar"
@@ -30,14 +28,19 @@ def read_samples(file: Location) -> Iterator[Sample]:
         yield Sample(origin, int(label), image)
 
 
-def _members(file: Location) -> Iterator[tuple[str, str, bytes]]:
-    """Each file's key, extension and content."""
+def _grouped_members(file: Location) -> Iterator[dict[str, Any]]:
+    """Groups files by key. webdataset's tar reader is not used, since it takes a cut tar for a whole one."""
+    from webdataset.tariterators import group_by_keys  # This imports torch, which takes seconds.
+
+    members = tar_members(file, _is_part_of_a_sample)
+    named = ({"fname": name, "data": data, "__url__": file.url} for name, data in members)
     try:
-        for name, data in tar_members(file, _is_part_of_a_sample):
-            key, _, kind = name.rpartition(".")
-            yield key, kind.lower(), data
+        # A key is split at its last dot. The default is the first, which would merge `a.1.jpg` and `a.2.jpg`.
+        yield from group_by_keys(named, keys=lambda name: name.rpartition(".")[::2])
     except DamagedTarError as error:
         raise BadSourceError(f"{file}: {error}") from None
+    except ValueError as error:
+        raise BadSourceError(f"{file}: {error.args[0].partition(' in tar file')[0]}") from None
 
 
 def _is_part_of_a_sample(name: str) -> bool:
