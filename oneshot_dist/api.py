@@ -68,9 +68,8 @@ class FaceModel:
         different_person: bool = False,
     ) -> dict[str, Any]:
         """Enrols one person as `people add` does. The arguments mean what its options do."""
-        request = additions.one_person(
-            [os.fspath(photo) for photo in photos], name, person_id, new, wikidata, source
-        )
+        paths = [os.fspath(photo) for photo in photos]
+        request = additions.one_person(paths, name, person_id, new, wikidata, source)
         return self._switch_version(
             adding.add(self._model.root, [request], self._detector, face, different_person)
         )

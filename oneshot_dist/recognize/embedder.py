@@ -59,12 +59,8 @@ class Embedder:
 
     @classmethod
     def of_onnx(cls, onnx: OnnxEmbedder, size: int, source: str, device: str) -> Embedder:
-        return cls(
-            _translated(onnx, size, source, device)
-            or (lambda crops: torch.from_numpy(onnx(crops.cpu().numpy()))),
-            source,
-            device,
-        )
+        embed = _translated(onnx, size, source, device)
+        return cls(embed or (lambda crops: torch.from_numpy(onnx(crops.cpu().numpy()))), source, device)
 
     @classmethod
     def of_network(cls, network: nn.Module, source: str, device: str) -> Embedder:
@@ -72,10 +68,8 @@ class Embedder:
 
     def __call__(self, crops: np.ndarray | Tensor) -> Tensor:
         """Turns [n, size, size, 3] RGB bytes into float32 [n, dims] features on the device."""
-        on_device = (
-            crops.to(self._device) if isinstance(crops, Tensor) else torch.tensor(crops, device=self._device)
-        )
-        features = self._embed(on_device).to(self._device, torch.float32)
+        pixels = crops if isinstance(crops, Tensor) else torch.tensor(crops)
+        features = self._embed(pixels.to(self._device)).to(self._device, torch.float32)
         if not features.isfinite().all():
             raise OneShotError(f"{self._source}: the embedder gave values that are not finite")
         return features

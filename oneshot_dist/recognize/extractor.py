@@ -1,6 +1,7 @@
 """The pipeline from an image's bytes to its faces' features, for `tag`, `model diff` and the API."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,11 +13,11 @@ from oneshot_dist.errors import BadImageError
 from oneshot_dist.execution.cluster import local_cores
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.detect.geometry import Faces
+from oneshot_dist.faces.quality import face_spectra, recognisability
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Detections, Row
 from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.embedder import Embedder, local_device
-from oneshot_dist.recognize.quality import face_qualities
 
 if TYPE_CHECKING:
     from oneshot_dist.recognize.gpu_search import GpuFaceSearch
@@ -74,14 +75,12 @@ class FaceExtractor:
 
     def embed(self, images: Sequence[Detections | BadImageError]) -> list[EmbeddedFaces | BadImageError]:
         """Embeds the faces of all these images as one batch."""
-        features = self.no_features
-        qualities: Sequence[float | None] = []
-        if with_faces := [image for image in images if isinstance(image, Detections) and len(image.crops)]:
+        with_faces = [image for image in images if isinstance(image, Detections) and len(image.crops)]
+        features, qualities = self.no_features, list[float | None]()
+        if with_faces:
             faces = Faces.joined([image.faces for image in with_faces])
             crops = [image.crops for image in with_faces]
-            features, qualities = self.embed_crops(
-                crops, faces.landmarks, faces.confidences, self._has_detector
-            )
+            features, qualities = self.embed_crops(crops, faces if self._has_detector else None)
         counts = (len(image.crops) if isinstance(image, Detections) else 0 for image in images)
         return [
             EmbeddedFaces(image, features[start:end], qualities[start:end])
@@ -90,16 +89,14 @@ class FaceExtractor:
             for image, (start, end) in zip(images, pairwise(accumulate(counts, initial=0)), strict=True)
         ]
 
-    def embed_crops(
-        self,
-        crops: Sequence[np.ndarray | Tensor],
-        landmarks: np.ndarray,
-        confidences: np.ndarray,
-        with_quality: bool,
-    ) -> tuple[Tensor, Sequence[float | None]]:
-        """Returns the features and the qualities of the faces in some arrays of aligned crops."""
+    def embed_crops(self, crops: list, faces: Faces | None) -> tuple[Tensor, list[float | None]]:
+        """Returns the features of some arrays of aligned crops, and their qualities if `faces` is given."""
         joined = torch.cat(list(map(torch.as_tensor, crops)))
-        features = self._embedder(joined)
-        return features, face_qualities(joined, landmarks, confidences) if with_quality else [None] * len(
-            joined
-        )
+        return self._embedder(joined), face_qualities(joined, faces) if faces else [None] * len(joined)
+
+
+def face_qualities(crops: Tensor, faces: Faces) -> list[float | None]:
+    """Returns every face's quality. Only the crops' spectra leave the device, in one transfer."""
+    as_floats = partial(torch.as_tensor, dtype=torch.float32, device=crops.device)
+    spectra = face_spectra(crops, as_floats).cpu().numpy()
+    return recognisability(spectra, crops.shape[1], faces.landmarks, faces.confidences).quality.tolist()

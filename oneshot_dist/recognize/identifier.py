@@ -50,11 +50,7 @@ class Identifier:
             score, candidate = float(matches["score"][at]), candidates[at]
             decision = "named" if naming.named[at] else "review" if naming.review[at] else "unknown"
             person = candidate if decision == "named" else {}
-            matched = (
-                candidate["name"],
-                score,
-                ntuple_candidates[at]["name"],
-                float(matches["ntuple_rank_score"][at]),
-            )
+            ntuple = ntuple_candidates[at]["name"], float(matches["ntuple_rank_score"][at])
+            matched = candidate["name"], score, *ntuple
             faces.append(Face(*box, decision, person.get("name"), person.get("person_id"), *matched, quality))
         return faces

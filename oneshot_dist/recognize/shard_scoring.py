@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from torch import Tensor
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.execution.cluster import is_embedded, local_cores
@@ -19,9 +20,10 @@ from oneshot_dist.formats.shards.erase import apply_tombstones
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shards, slice_crops
 from oneshot_dist.recognize.embedder import Embedder, local_device
 from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
-from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Recognizer, feature_column
+from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Scorer, feature_column
 
 Worker = Callable[[pa.Table], pa.Table]
+Finish = Callable[[pa.Table, Tensor], pa.Table]  # adds columns to rows, given their features
 
 _FACES_A_PASS = 512
 
@@ -57,9 +59,7 @@ def _run(stages: list[Stage], model: Model, shards: Shards, device: str) -> pa.T
     apply_tombstones(model, shards)
     if not shards.manifest.images:
         raise OneShotError(f"{shards.root}: all its photos have been erased")
-    work = pa.table(
-        {"shard": [number for number, shard in enumerate(shards.manifest.shards) if shard.images]}
-    )
+    work = pa.table({"shard": np.flatnonzero([shard.images for shard in shards.manifest.shards])})
     in_process = len(stages) == 1 and is_embedded() and local_device(device) == "cpu"
     done: list[pa.Table] = []
     with Bars() as bars:
@@ -79,21 +79,26 @@ def _on_threads(stage: Stage, work: pa.Table) -> Iterator[pa.Table]:
 
 
 def _scoring_worker(resources: WorkerResources, scorers: ScorerPlan, shards: Shards) -> Worker:
-    return partial(_through_shards, shards, Recognizer(resources, scorers))
+    scorer = Scorer(resources, scorers, 0)
+
+    def with_matches(rows: pa.Table, features: Tensor) -> pa.Table:
+        return scorer.with_matches(rows, np.ones(len(rows), bool), features)
+
+    return _embedding_worker(resources, scorers.model, shards, with_matches)
 
 
-def _embedding_worker(resources: WorkerResources, model: Model, shards: Shards) -> Worker:
+def _with_features(rows: pa.Table, features: Tensor) -> pa.Table:
+    return rows.append_column(FEATURE, feature_column(features))
+
+
+def _embedding_worker(
+    resources: WorkerResources, model: Model, shards: Shards, finish: Finish = _with_features
+) -> Worker:
     embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
-
-    def with_features(rows: pa.Table, crops: list) -> pa.Table:
-        return rows.append_column(FEATURE, feature_column(embedder(np.stack(crops))))
-
-    return partial(_through_shards, shards, with_features)
+    return partial(_through_shards, shards, embedder, finish)
 
 
-def _through_shards(
-    shards: Shards, process: Callable[[pa.Table, list], pa.Table], work: pa.Table
-) -> pa.Table:
+def _through_shards(shards: Shards, embedder: Embedder, finish: Finish, work: pa.Table) -> pa.Table:
     done = []
     for number in work["shard"].to_pylist():
         shard = shards.manifest.shards[number]
@@ -101,5 +106,6 @@ def _through_shards(
         index, tar = index.append_column("shard", pa.repeat(number, len(index))), shard.tar.read(shards.root)
         for start in range(0, len(index), _FACES_A_PASS):
             batch = index[start : start + _FACES_A_PASS]
-            done.append(process(batch, [decode_crop(image) for image in slice_crops(tar, batch)]))
+            crops = np.stack([decode_crop(image) for image in slice_crops(tar, batch)])
+            done.append(finish(batch, embedder(crops)))
     return pa.concat_tables(done)

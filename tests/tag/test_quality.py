@@ -18,8 +18,7 @@ from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.tables import read_table
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch
 from oneshot_dist.recognize.detector_choice import DetectorChoice
-from oneshot_dist.recognize.extractor import EmbeddedFaces
-from oneshot_dist.recognize.quality import face_qualities
+from oneshot_dist.recognize.extractor import EmbeddedFaces, face_qualities
 from tests.support.commands import exported, oneshot, read_csv, refused
 from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments
 from tests.support.patterns import pattern
@@ -127,9 +126,7 @@ def test_an_appearance_is_named_from_a_recognisable_frame(real, search):
     frames = []
     for second, (picture, feature) in enumerate(zip(pictures, features, strict=True)):
         found = search.frame(np.asarray(picture))
-        qualities = face_qualities(
-            torch.from_numpy(found.crops), found.faces.landmarks, found.faces.confidences
-        )
+        qualities = face_qualities(torch.from_numpy(found.crops), found.faces)
         frame = SimpleNamespace(moment=second, until=second + 1)
         frames.append((frame, EmbeddedFaces(found, feature[None], qualities)))
     evidence = Model.open(Location.of(real.model)).manifest.threshold.evidence
@@ -146,5 +143,5 @@ def test_quality_falls_with_blur_and_is_the_same_for_tensors(real, search):
     crops = np.stack([*crops, np.zeros_like(crops[0])])
     qualities = recognisability(face_spectra(crops), 112, faces.landmarks, faces.confidences).quality.tolist()
     assert qualities == sorted(qualities, reverse=True) and qualities[0] > 0.9 and qualities[-1] == 0
-    of_tensors = face_qualities(torch.from_numpy(crops), faces.landmarks, faces.confidences)
+    of_tensors = face_qualities(torch.from_numpy(crops), faces)
     assert of_tensors == pytest.approx(qualities, abs=1e-3)

@@ -42,10 +42,8 @@ def run(spec: CalibrateSpec) -> dict[str, Any]:
 
 
 def _from_shards(model: Model, shards: Shards, goal: NamingGoal, spec: CalibrateSpec) -> dict[str, Any]:
-    training_shards = model.training_shards().location
-    if shards.manifest.fingerprint == model.manifest.shards_fingerprint or is_same_place(
-        shards.root, training_shards
-    ):
+    is_training_place = is_same_place(shards.root, model.training_shards().location)
+    if shards.manifest.fingerprint == model.manifest.shards_fingerprint or is_training_place:
         raise OneShotError(f"{shards.root}: the model was trained on these very photos; give it others")
     faces = embed_shards(model, shards, spec.device)
     features = normalize(features_of(faces, model.manifest.dims)).to(local_device(spec.device))
@@ -78,9 +76,8 @@ def _commit(model: Model, evidence: Evidence, goal: NamingGoal) -> Model:
     def recalibrated(latest: Model) -> ModelManifest:
         if latest.manifest.id != model.manifest.id:
             raise OneShotError(f"{model.root}: it was trained anew meanwhile; run this again")
-        return latest.draft(
-            "calibrate", threshold=fit_threshold(evidence, goal, int(latest.is_active.sum()))
-        ).manifest
+        threshold = fit_threshold(evidence, goal, int(latest.is_active.sum()))
+        return latest.draft("calibrate", threshold=threshold).manifest
 
     return Model.revise(model.root, recalibrated)
 

@@ -50,9 +50,8 @@ def _two_names(model: Model, device: str) -> list[dict[str, Any]]:
     for at in np.argsort(-scores):
         if scores[at] < model.manifest.threshold.evidence.alike(model.classes):
             break
-        pairs.setdefault(
-            frozenset((rows[at], others[at])), _finding(model, "two_names", rows[at], others[at], scores[at])
-        )
+        pair = rows[at], others[at]
+        pairs.setdefault(frozenset(pair), _finding(model, "two_names", *pair, scores[at]))
     return list(pairs.values())
 
 
@@ -66,9 +65,8 @@ def _wrong_labels(model: Model, shards: Shards, device: str) -> list[dict[str, A
     genuine = (features * normalize(sums[owners] - features)).sum(1).numpy()
     scores, others = nearest_others(model, features.to(device), truth)
     evidence = model.manifest.threshold.evidence
-    is_odd = (genuine < evidence.unlike) | (
-        (scores > genuine + evidence.deviation) & (scores >= evidence.alike(model.classes))
-    )
+    is_like_another = (scores > genuine + evidence.deviation) & (scores >= evidence.alike(model.classes))
+    is_odd = (genuine < evidence.unlike) | is_like_another
     return [
         _finding(model, "wrong_label", truth[at], others[at], scores[at])
         | {"own_score": round(float(genuine[at]), 4), "path": faces["path"][at].as_py()}

@@ -61,13 +61,11 @@ def appearances(
             continue
         features, boxes, owners = faces.features.cpu(), faces.detections.faces.boxes, {}
         if tracks:
-            cosines = (
-                normalize(features) @ normalize(torch.stack([track.total for track in tracks])).T
-            ).numpy()
+            means = normalize(torch.stack([track.total for track in tracks]))
+            cosines = (normalize(features) @ means.T).numpy()
             in_place = overlaps(boxes, np.stack([track.box for track in tracks])) >= _OVERLAP
-            needed = evidence.impostor_mean + evidence.deviation * np.where(
-                in_place, _LIKE_IN_PLACE, _LIKE_ANYWHERE
-            )
+            deviations = np.where(in_place, _LIKE_IN_PLACE, _LIKE_ANYWHERE)
+            needed = evidence.impostor_mean + evidence.deviation * deviations
             # Unrecognisable faces resemble one another, so only its place can link one to an appearance.
             is_poor = np.array([not is_recognisable(quality) for quality in faces.qualities])
             needed[is_poor[:, None] & ~in_place] = np.inf
@@ -77,9 +75,8 @@ def appearances(
                 owners[face] = len(tracks)
                 tracks.append(_Appearance(frame.moment))
             tracks[owners[face]].add(frame, row, boxes[face], features[face])
-    return sorted(
-        ended + [track.best() for track in tracks], key=lambda face: (face[0]["start"], face[0]["left"])
-    )
+    ended += [track.best() for track in tracks]
+    return sorted(ended, key=lambda face: (face[0]["start"], face[0]["left"]))
 
 
 def _pair_off(margins: np.ndarray) -> dict[int, int]:

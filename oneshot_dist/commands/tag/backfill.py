@@ -38,9 +38,8 @@ class Backfill:
         is_outdated = pc.is_in(rows["path"], rows["path"].filter(in_doubt))
         holds = pc.and_not(pc.not_equal(rows["gallery"], current), is_outdated).fill_null(False)
         if pc.any(holds).as_py():
-            self._results.replace(
-                bucket, with_column(rows, "gallery", pc.if_else(holds, current, rows["gallery"]))
-            )
+            galleries = pc.if_else(holds, current, rows["gallery"])
+            self._results.replace(bucket, with_column(rows, "gallery", galleries))
         return without_paths(rows.filter(is_outdated), skipping)
 
     def with_embeddings(self, bucket: int, rows: pa.Table) -> pa.Table:

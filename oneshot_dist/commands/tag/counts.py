@@ -11,50 +11,38 @@ from prometheus_client import Counter as Metric
 
 _FACES_FOR_A_SHARE = 1000
 _DONE = ("ok", "no_faces")
-_USUAL_STATUSES = (
-    *_DONE,
-    "unchanged",
-    "corrupt",
-    "unsupported",
-    "unreadable",
-    "empty",
-    "too_large",
-    "crashed",
-)
-_FACES = {
+_USUAL_FAILURES = ("corrupt", "unsupported", "unreadable", "empty", "too_large", "crashed")
+# The counts that are also metrics, with the name and the meaning of each metric.
+_TOTALS = {
     "faces": ("faces", "Faces scored"),
     "named": ("named_faces", "Faces that were given a name"),
     "review": ("review_faces", "Faces in the review band"),
     "agreed": ("agreed_faces", "Faces for which both classifiers chose the same person"),
+    "removed": ("removed_files", "Files whose tags were retracted"),
+    "kept": ("kept_files", "Files that were out of reach, and kept their tags"),
+    "unreadable_folders": ("unreadable_folders", "Folders that could not be listed"),
 }
 
 
 class Counts:
     def __init__(self, registry: CollectorRegistry) -> None:
-        def metric(kind: type, name: str, meaning: str, *labels: str) -> Metric:
+        def metric[T: (Metric, Gauge)](kind: type[T], name: str, meaning: str, *labels: str) -> T:
             return kind(f"oneshot_tag_{name}", meaning, labels, registry=registry)
 
         self.of: Counter[str] = Counter()
         self._files = metric(Metric, "files", "Files, by what came of them", "status")
-        self._faces = {key: metric(Metric, *words) for key, words in _FACES.items()}
+        self._totals = {key: metric(Metric, *words) for key, words in _TOTALS.items()}
         self._seconds = metric(Metric, "stage_seconds", "Time that the workers spent, summed", "stage")
-        self._removed = metric(Metric, "removed_files", "Files whose tags were retracted")
-        self._kept = metric(Metric, "kept_files", "Files that were out of reach, and kept their tags")
-        self._unreadable_folders = metric(Metric, "unreadable_folders", "Folders that could not be listed")
-        self._left = Gauge("oneshot_tag_left_files", "Files known to be waiting", registry=registry)
-        self._progress = Gauge(
-            "oneshot_tag_last_progress_timestamp_seconds",
-            "When the run began or last committed",
-            registry=registry,
+        self._left = metric(Gauge, "left_files", "Files known to be waiting")
+        self._progress = metric(
+            Gauge, "last_progress_timestamp_seconds", "When the run began or last committed"
         )
-        self._share = Gauge(
-            "oneshot_tag_named_ratio",
-            "The share named among this run's new faces, once there are 1,000",
-            registry=registry,
+        self._share = metric(
+            Gauge, "named_ratio", "The share named among this run's new faces, once there are 1,000"
         )
         self._share.set(math.nan)
         self._progress.set(time.time())
-        for status in _USUAL_STATUSES:  # a series that starts above zero has no rate
+        for status in (*_DONE, "unchanged", *_USUAL_FAILURES):  # a series that starts above zero has no rate
             self._files.labels(status)
 
     def committed(self, rows: pa.Table, seconds: Counter[str]) -> None:
@@ -71,9 +59,7 @@ class Counts:
             ("review", pc.equal(rows["decision"], "review")),
             ("agreed", pc.equal(rows["candidate_id"], rows["ntuple_candidate_id"])),
         ):
-            count = pc.sum(flags, min_count=0).as_py()
-            self.of[key] += count
-            self._faces[key].inc(count)
+            self.add(key, pc.sum(flags, min_count=0).as_py())
         # Back-fill is left out of the share named, since its faces are mostly strangers.
         new = rows.filter(pc.field("face_id").is_valid() & ~pc.field("rescored"))
         self.of.update(new_faces=len(new), new_named=len(new) - new["person_id"].null_count)
@@ -83,17 +69,10 @@ class Counts:
             self._seconds.labels(stage).inc(spent)
         self._progress.set(time.time())
 
-    def removed(self, files: int) -> None:
-        self.of["removed"] += files
-        self._removed.inc(files)
-
-    def kept(self, files: int) -> None:
-        self.of["kept"] += files
-        self._kept.inc(files)
-
-    def unreadable_folders(self, folders: int) -> None:
-        self.of["unreadable_folders"] += folders
-        self._unreadable_folders.inc(folders)
+    def add(self, key: str, count: int) -> None:
+        """Raises one of the `_TOTALS`, both in the summary and as a metric."""
+        self.of[key] += count
+        self._totals[key].inc(count)
 
     def waiting(self, files: int) -> None:
         self.of["left"] = files

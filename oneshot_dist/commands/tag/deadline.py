@@ -12,9 +12,8 @@ def seconds_until(deadline: str, now: datetime) -> float:
     """Returns the seconds left, given a duration (`5h30m`), a time of day (`06:00`) or an ISO timestamp."""
     text = deadline.strip()
     if re.fullmatch(r"(\d+(\.\d+)? ?[hms] ?)+", text.lower()):
-        return sum(
-            float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+) ?(\w)", text.lower())
-        )
+        parts = re.findall(r"([\d.]+) ?(\w)", text.lower())
+        return sum(float(number) * _UNITS[unit] for number, unit in parts)
     try:
         if clock := re.fullmatch(r"(\d?\d):(\d\d)", text):
             end = datetime.combine(now.date(), time(int(clock[1]), int(clock[2])))

@@ -52,8 +52,8 @@ def run(spec: TagSpec) -> dict[str, Any]:
         plan = plan_run(results, listing, unreadable_folders, detector_choice.name, spec, Path(scratch))
         if corpus.is_folder():
             results.manifest.corpus = corpus.url
-        counts.kept(plan.kept)
-        counts.unreadable_folders(len(unreadable_folders))
+        counts.add("kept", plan.kept)
+        counts.add("unreadable_folders", len(unreadable_folders))
 
         writer = ResultWriter(tag_run, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
         writer.expire_embeddings()

@@ -54,13 +54,9 @@ class ResultWriter:
     def retract(self, paths: pa.Array) -> None:
         """Commits that these files are gone, which removes their tags."""
         if len(paths):
-            rows = {
-                "path": paths,
-                "status": pa.repeat(GONE, len(paths)),
-                "known": pa.repeat(True, len(paths)),
-            }
-            self._commit(completed(pa.table(rows)))
-            self.counts.removed(len(paths))
+            rows = pa.table({"path": paths, "status": [GONE] * len(paths), "known": [True] * len(paths)})
+            self._commit(completed(rows))
+            self.counts.add("removed", len(paths))
 
     def expire_embeddings(self) -> None:
         """Drops the embeddings that are too old, or all of them if this run was not told to keep any."""
@@ -95,7 +91,7 @@ class ResultWriter:
         return pa.concat_tables([after, run.resolver.decide(failures)])
 
     def _report_kept(self, failures: pa.Table) -> None:
-        self.counts.kept(len(failures))
+        self.counts.add("kept", len(failures))
         for file in failures[:_FAILURES_NAMED].to_pylist():
             notice(f"warning: {file['path']} is {file['status']} ({file['detail']}), and keeps its tags")
         if len(failures) > _FAILURES_NAMED:

@@ -66,10 +66,8 @@ def _through_workers(
     size = _BATCH_FILES["cuda" if cluster and cluster.gpus else "cpu"]
     batches = (batch for table in tables for batch in in_batches(table, size))
     with closing(pool.map(batches, lambda batch: list(in_batches(batch, 1)))) as outcomes:
-        yield from (
-            _crashed(outcome, detector_choice) if isinstance(outcome, Crashed) else outcome
-            for outcome in outcomes
-        )
+        for outcome in outcomes:
+            yield _crashed(outcome, detector_choice) if isinstance(outcome, Crashed) else outcome
 
 
 def _crashed(crashed: Crashed, detector_choice: DetectorChoice) -> pa.Table:

@@ -15,20 +15,16 @@ class Spill:
     def __init__(self, folder: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
         self._folder, self._schema, self.rows = folder, schema, 0
         with ExitStack() as files:
-            partitions = {}
+            writers = {}
             for table in tables:
                 self.rows += len(table)
-                for partition, rows in split_by_hash(table, path_hashes(table["path"]), _PARTITIONS):
-                    if partition not in partitions:
-                        partitions[partition] = files.enter_context(
-                            pa.ipc.new_stream(str(folder / str(partition)), schema)
-                        )
-                    partitions[partition].write_table(rows)
+                for key, rows in split_by_hash(table, path_hashes(table["path"]), _PARTITIONS):
+                    if key not in writers:
+                        writers[key] = files.enter_context(pa.ipc.new_stream(str(folder / str(key)), schema))
+                    writers[key].write_table(rows)
 
     def read(self, bucket: int, buckets: int) -> pa.Table:
-        files = (
-            self._folder / str(partition) for partition in range(bucket % _PARTITIONS, _PARTITIONS, buckets)
-        )
+        files = (self._folder / str(key) for key in range(bucket % _PARTITIONS, _PARTITIONS, buckets))
         partitions = [pa.ipc.open_stream(pa.OSFile(str(file))).read_all() for file in files if file.exists()]
         rows = pa.concat_tables([self._schema.empty_table(), *partitions]).combine_chunks()
         return rows if buckets <= _PARTITIONS else rows.filter(path_hashes(rows["path"]) % buckets == bucket)

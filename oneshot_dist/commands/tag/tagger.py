@@ -18,6 +18,7 @@ from torch import Tensor
 from oneshot_dist.commands.tag.appearances import appearances
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.execution.workers import WorkerResources
+from oneshot_dist.faces.detect.geometry import Faces
 from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.files.media import Image, is_tar, read_images
@@ -65,9 +66,8 @@ class Tagger:
             features += new_features
         with self._timed("match"):
             is_face = np.array([row.get("face_id") is not None for row in rows], bool)
-            found = self._scorer.with_matches(
-                pa.Table.from_pylist(rows, _FOUND), is_face, torch.cat(features)
-            )
+            table = pa.Table.from_pylist(rows, _FOUND)
+            found = self._scorer.with_matches(table, is_face, torch.cat(features))
         return found.replace_schema_metadata({"seconds": json.dumps(self._seconds)})
 
     def _search_files(self, files: list[Row]) -> Iterator[Found]:
@@ -153,10 +153,8 @@ class Tagger:
         if not faces:
             return self._extractor.no_features
         with self._timed("embed"):
-            landmarks = np.array([face["landmarks"] for face in faces], np.float32).reshape(-1, 5, 2)
-            confidences = np.array([face["detection_score"] for face in faces], np.float32)
-            with_quality = any(map(_lacks_quality, faces))
-            features, qualities = self._extractor.embed_crops(crops, landmarks, confidences, with_quality)
+            unmeasured = _stored_faces(faces) if any(map(_lacks_quality, faces)) else None
+            features, qualities = self._extractor.embed_crops(crops, unmeasured)
         for face, quality in zip(faces, qualities, strict=True):
             if _lacks_quality(face):
                 face["quality"] = quality
@@ -167,6 +165,12 @@ class Tagger:
         began = time.perf_counter()
         yield
         self._seconds[stage] += time.perf_counter() - began
+
+
+def _stored_faces(rows: list[Row]) -> Faces:
+    boxes = [[row[name] for name in ("left", "top", "width", "height")] for row in rows]
+    landmarks = np.array([row["landmarks"] for row in rows], np.float32).reshape(-1, 5, 2)
+    return Faces(np.array(boxes), landmarks, np.array([row["detection_score"] for row in rows], np.float32))
 
 
 def _lacks_quality(face: Row) -> bool:

@@ -42,9 +42,8 @@ class Evidence(BaseModel):
 
         Unlike the threshold, it is not pushed up by the very duplicates that it serves to find.
         """
-        return min(
-            0.95, self.impostor_mean + self.deviation * NormalDist().inv_cdf(1 - 0.1 / max(classes, 10) ** 2)
-        )
+        deviations = NormalDist().inv_cdf(1 - 0.1 / max(classes, 10) ** 2)
+        return min(0.95, self.impostor_mean + self.deviation * deviations)
 
 
 class NamingGoal(BaseModel):

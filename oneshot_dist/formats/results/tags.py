@@ -34,9 +34,8 @@ class NameResolver:
             read_table(results.root, naming.people, ["person_id", "name"]) for naming in reversed(namings)
         ]
         self._people = pa.concat_tables([*known, decisions.select(["person_id", "name"])])
-        self._confirmed, rejected = (
-            decisions.filter(pc.field("decision") == word) for word in ("confirmed", "rejected")
-        )
+        self._confirmed = decisions.filter(pc.field("decision") == "confirmed")
+        rejected = decisions.filter(pc.field("decision") == "rejected")
         self._rejected = _pairs(rejected["face_id"], self.current(rejected["person_id"]))
 
     def decide(self, rows: pa.Table) -> pa.Table:
@@ -45,9 +44,8 @@ class NameResolver:
         levels = self._thresholds.take(galleries), self._reviews.take(galleries)
         naming = decide_naming(rows["score"], *levels, self.is_nameable(rows))
         candidates = self.current(rows["candidate_id"])
-        confirmed = self.current(
-            look_up(rows["face_id"], self._confirmed["face_id"], self._confirmed["person_id"])
-        )
+        confirmed = look_up(rows["face_id"], self._confirmed["face_id"], self._confirmed["person_id"])
+        confirmed = self.current(confirmed)
         cases = {
             "confirmed": pc.is_valid(confirmed),
             "rejected": pc.is_in(_pairs(rows["face_id"], candidates), self._rejected),

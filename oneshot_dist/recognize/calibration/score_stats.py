@@ -33,24 +33,19 @@ class ScoreStats:
         """Starts from a few photos of each of `classes` and any of strangers, gathered from all ranks."""
         rows, strangers = features.held(classes), features.strangers[: _STRANGERS // ranks.size]
         faces, counts = features.some_photos(rows, _PHOTOS_EACH)
-        labels = (
-            (rows + features.share.start).repeat_interleave(counts),
-            torch.full((len(strangers),), STRANGER),
-        )
+        known = (rows + features.share.start).repeat_interleave(counts)
+        labels = known, torch.full((len(strangers),), STRANGER)
         columns = torch.cat([faces, strangers]).float(), torch.cat(labels)
         return cls(*(ranks.gather_uneven(column.to(device)) for column in columns))
 
     def update(self, class_numbers: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> None:
         """Adds every face's scores with these classes, leaving out the class that it is in."""
-        directions, class_offsets = (torch.tensor(array).to(self._faces) for array in (centres, offsets))
+        gallery = [torch.tensor(array).to(self._faces) for array in (centres, offsets)]
         classes = torch.tensor(class_numbers, device=self._faces.device)
-        for faces, face_classes in zip(
-            self._faces.split(_FACES_A_PASS), self._classes.split(_FACES_A_PASS), strict=True
-        ):
-            scores, is_genuine = (
-                score_matrix(faces, directions, class_offsets),
-                face_classes[:, None] == classes,
-            )
+        for start in range(0, len(self._faces), _FACES_A_PASS):
+            batch = slice(start, start + _FACES_A_PASS)
+            scores = score_matrix(self._faces[batch], *gallery)
+            is_genuine = self._classes[batch, None] == classes
             scores.masked_fill_(is_genuine, 0)
             self._moments[0] += scores.numel() - is_genuine.sum()
             self._moments[1:] += torch.stack([scores.sum(), scores.square().sum()])

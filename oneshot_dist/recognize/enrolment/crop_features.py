@@ -40,6 +40,5 @@ class CropFeatures:
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return Embedder.stored(
-            self._model.root, self._model.manifest.embedder, WorkerResources("cpu", local_cores())
-        )
+        resources = WorkerResources("cpu", local_cores())
+        return Embedder.stored(self._model.root, self._model.manifest.embedder, resources)

@@ -164,11 +164,9 @@ def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:
     }
     becomes |= {old: becomes[new] for old, new in model.manifest.merged.items() if new in becomes}
     ids = model.people(["person_id"])["person_id"].take(members.numpy()).to_pylist()
-    classes = torch.tensor(
-        [becomes.get(person, row) for person, row in zip(ids, members.tolist(), strict=True)]
-    )
+    classes = [becomes.get(person, row) for person, row in zip(ids, members.tolist(), strict=True)]
     is_present = centres.any(1)  # an erased row is zeros
-    return Cohort(classes[is_present], centres[is_present])
+    return Cohort(torch.tensor(classes)[is_present], centres[is_present])
 
 
 def _threshold(model: Model) -> Threshold:
@@ -176,10 +174,8 @@ def _threshold(model: Model) -> Threshold:
     evidence, active_people = model.manifest.threshold.evidence, model.is_active
     if not evidence.from_sample and model.classes <= CHUNK_ROWS:
         chunks = model.manifest.chunks
-        vectors, counts = (
-            np.concatenate(column)
-            for column in zip(*(chunk.read_file(model.root, "photos") for chunk in chunks), strict=True)
-        )
+        photo_files = (chunk.read_file(model.root, "photos") for chunk in chunks)
+        vectors, counts = map(np.concatenate, zip(*photo_files, strict=True))
         unseen = np.flatnonzero(active_people & ~model.people(["seen"])["seen"].to_numpy())
         owners = np.repeat(np.arange(model.classes), counts)
         tried = np.isin(owners, unseen[Cohort.rows(len(unseen), TRIAL_PEOPLE)])

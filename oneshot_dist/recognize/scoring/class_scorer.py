@@ -1,7 +1,7 @@
 """Scores features against a model's people, with each classifier."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -63,17 +63,12 @@ class ClassScorer:
 
     def __init__(self, model: Model, device: str, share: range, every_classifier: bool = False) -> None:
         with_knn = every_classifier or model.manifest.scoring.classifier.kind in ("knn", "hybrid")
-        chunks = [
-            chunk
-            for chunk in model.manifest.chunks
-            if share.start < chunk.first + chunk.rows and chunk.first < share.stop
-        ]
-        self._chunks = map_threaded(
-            lambda chunk: _LoadedChunk(model, chunk, device, share, with_knn), chunks, 2
-        )
-        self._faces_a_pass = min(
-            2048, (4 if device == "cuda" else 1) * _SCORES_A_PASS // max(chunk.rows for chunk in chunks)
-        )
+        chunks = [chunk for chunk in model.manifest.chunks if chunk.first < share.stop]
+        chunks = [chunk for chunk in chunks if share.start < chunk.first + chunk.rows]
+        load = partial(_LoadedChunk, model, device=device, share=share, with_knn=with_knn)
+        self._chunks = map_threaded(load, chunks, 2)
+        scores_a_pass = (4 if device == "cuda" else 1) * _SCORES_A_PASS
+        self._faces_a_pass = min(2048, scores_a_pass // max(chunk.rows for chunk in chunks))
 
     def match(self, features: Tensor) -> Matches:
         """Returns every feature's best matches, as tensors on the CPU."""
@@ -97,9 +92,8 @@ class _LoadedChunk:
         positions = torch.tensor(self._scoring.tuple_positions)
         self._tuples = TupleTable(vectors, positions, Rule.of(self._scoring.ntuple))
         # A retired row is made to lose every comparison.
-        retired = torch.isin(
-            self._first + torch.arange(len(self._weights)), torch.tensor(model.manifest.retired)
-        ).to(device)
+        classes = self._first + torch.arange(len(self._weights))
+        retired = torch.isin(classes, torch.tensor(model.manifest.retired)).to(device)
         self._offsets[retired], self._baselines[retired] = torch.inf, 1e-30
         self._photos = None
         if with_knn:
@@ -126,12 +120,9 @@ class _LoadedChunk:
             others = logits.mul_(lengths[:, None]).scatter_(1, rows[:, None], -torch.inf)
             matches["other_logits"] = others.logsumexp(1)
         for name, (rank_scores, rows) in picks.items():
-            scores = paired_scores(directions, self._centres[rows], self._offsets[rows])
-            matches |= {
-                f"{name}_row": rows + self._first,
-                f"{name}_rank_score": rank_scores,
-                f"{name}_score": scores,
-            }
+            matches[f"{name}_row"] = rows + self._first
+            matches[f"{name}_rank_score"] = rank_scores
+            matches[f"{name}_score"] = paired_scores(directions, self._centres[rows], self._offsets[rows])
         return matches
 
     def _nearest_photo(self, directions: Tensor, photos: Tensor) -> tuple[Tensor, Tensor]:

@@ -36,8 +36,7 @@ def nearest_others(model: Model, faces: Tensor, excluded: np.ndarray) -> tuple[n
                 best[batch] = torch.maximum(best[batch], found.values)
         return best.cpu(), rows.cpu()
 
-    scores, classes = map(
-        torch.stack, zip(*map_threaded(search, model.manifest.chunks, _READERS), strict=True)
-    )
+    by_chunk = map_threaded(search, model.manifest.chunks, _READERS)
+    scores, classes = map(torch.stack, zip(*by_chunk, strict=True))
     best, chunks = scores.max(0)
     return best.numpy(), classes.gather(0, chunks[None])[0].numpy()

@@ -9,6 +9,7 @@ from oneshot_dist.execution.workers import Stage
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.ntuple.rule import Rule
 
+_SCORER = "oneshot_dist.recognize.scoring.scorer_stage:Scorer"
 _USABLE = 0.6  # of a worker's memory; the rest is for the embedder, photos and scores
 _SURELY_FITS = 1 << 29
 
@@ -48,10 +49,7 @@ class ScorerPlan(NamedTuple):
         `first` names the stage that embeds faces and holds the first `Scorer`. It is built from the
         worker's resources, this plan and `arguments`.
         """
-        later = (
-            Stage("oneshot_dist.recognize.scoring.scorer_stage:Scorer", (self, number))
-            for number in range(1, self.shares)
-        )
+        later = (Stage(_SCORER, (self, number)) for number in range(1, self.shares))
         return [Stage(first, (self, *arguments)), *later]
 
 
@@ -62,11 +60,10 @@ def _scorers_needed(plan: ScorerPlan, device: str) -> int:
     cpus, gpus = cluster_resources(device)
     import ray
 
-    room = (
-        ray.get(ray.remote(num_gpus=1)(_gpu_bytes).remote())
-        if gpus
-        else ray.cluster_resources()["memory"] / cpus
-    )
+    if gpus:
+        room = ray.get(ray.remote(num_gpus=1)(_gpu_bytes).remote())
+    else:
+        room = ray.cluster_resources()["memory"] / cpus
     scorers = math.ceil(size / (_USABLE * room))
     if scorers > (gpus or cpus):
         raise OneShotError(

@@ -1,4 +1,4 @@
-"""Defines the workers that score faces. Each holds a share of the people, and the first also embeds."""
+"""Defines the worker that scores features against one share of a model's people."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.recognize.embedder import Embedder
 from oneshot_dist.recognize.scoring.class_scorer import ClassScorer, better, decide
 from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
 
@@ -27,9 +26,8 @@ class Scorer:
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         is_face = rows[FEATURE].is_valid().to_numpy()
-        return self.with_matches(
-            rows, is_face, features_of(rows.filter(is_face), self._manifest.dims).to(self._device)
-        )
+        features = features_of(rows.filter(is_face), self._manifest.dims)
+        return self.with_matches(rows, is_face, features.to(self._device))
 
     def with_matches(self, rows: pa.Table, is_face: np.ndarray, features: Tensor) -> pa.Table:
         """Adds the columns of `Matches`, null in rows that are not faces, and what the next scorer needs."""
@@ -47,22 +45,6 @@ class Scorer:
         for name, column in columns.items():
             rows = rows.append_column(name, column.take(places))
         return rows
-
-
-class Recognizer:
-    """Embeds crops and scores them against the first share of the people."""
-
-    def __init__(self, resources: WorkerResources, scorers: ScorerPlan) -> None:
-        model = scorers.model
-        self._scorer = Scorer(resources, scorers, 0)
-        self._embedder = Embedder.stored(model.root, model.manifest.embedder, resources)
-        self._no_features = torch.zeros(0, model.manifest.dims, device=resources.device)
-
-    def __call__(self, rows: pa.Table, crops: list[np.ndarray | None]) -> pa.Table:
-        """Adds matches to `rows`. `crops` has an entry for every row, which is None if it is no face."""
-        faces = [crop for crop in crops if crop is not None]
-        features = self._embedder(np.stack(faces)) if faces else self._no_features
-        return self._scorer.with_matches(rows, np.array([crop is not None for crop in crops]), features)
 
 
 def feature_column(features: Tensor) -> pa.Array:
