@@ -10,7 +10,7 @@ from oneshot_dist.commands.train.distributed.monitor import monitored
 from oneshot_dist.commands.train.plan import Report
 from oneshot_dist.execution.metrics import published
 from oneshot_dist.files.storage import Location
-from oneshot_dist.spec import MetricsSpec
+from oneshot_dist.spec.base import MetricsSpec
 from tests.support.commands import oneshot, refused, sets
 from tests.support.monitoring import assert_dashboard_has_data, monitoring
 from tests.support.servers import eventually, fetch, free_port, program, serving

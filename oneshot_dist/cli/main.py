@@ -125,7 +125,7 @@ def verify(
 def tag(
     launch: Launch,
     model: ModelPath,
-    corpus: Annotated[str, typer.Argument(help="A folder or S3 prefix, a manifest, or WebDataset tars.")],
+    corpus: Annotated[str, typer.Argument(help="A folder or URL, a manifest, or WebDataset tars.")],
     out: Annotated[str, out_option("the results go")],
     detector: Detector = None,
     limit: Annotated[int | None, typer.Option(help="Score at most this many files.")] = None,

@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from oneshot_dist.files.storage import Location
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import MetricsSpec
+from oneshot_dist.spec.base import MetricsSpec
 
 _PUSH_SECONDS = 15
 _PUSH_PATIENCE_SECONDS = 5

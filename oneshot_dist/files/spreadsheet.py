@@ -110,7 +110,7 @@ def resolve_path(path: str, folder: Location) -> str:
     if "://" in path:
         return path if path.startswith("s3://") else Location.of(path).url
     path = path.replace("\\", "/")  # It may have been typed on Windows.
-    scheme, separator, base = (
-        ("", "", folder.url) if folder.is_local or path[:1] == "/" else folder.url.partition("://")
-    )
-    return scheme + separator + posixpath.normpath(posixpath.join(base, path))
+    if folder.is_local or path.startswith("/"):
+        return posixpath.normpath(posixpath.join(folder.url, path))
+    scheme, _, base = folder.url.partition("://")
+    return f"{scheme}://{posixpath.normpath(posixpath.join(base, path))}"

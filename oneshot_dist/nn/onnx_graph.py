@@ -40,10 +40,9 @@ class TorchGraph:
                 _check(steps[-1])
         _make_batch_dynamic(steps, values, graph.input[0].type.tensor_type.shape.dim[0].dim_value)
         self._steps = _fold_batch_norms(steps, values, self.outputs)
-        # Whole numbers are shapes, and so are Resize's scales; reading either from a GPU would wait for it.
-        sizes = {name for step in self._steps if step.kind == "Resize" for name in step.inputs[1:]}
+        # Whole numbers are shapes. They stay on the CPU, since reading one from a GPU would wait for it.
         self._constants = {
-            name: value if name in sizes or not value.is_floating_point() else value.to(device, torch.float32)
+            name: value.to(device, torch.float32) if value.is_floating_point() else value
             for name, value in values.items()
         }
         for step in self._steps:
@@ -157,13 +156,6 @@ def _reshape(x: Tensor, shape: Tensor, **_: Any) -> Tensor:
     return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape.tolist())])
 
 
-def _resize(x: Tensor, _: Any, scales: Tensor | None, sizes: Tensor | None = None, **__: Any) -> Tensor:
-    if sizes is not None:
-        return F.interpolate(x, sizes.tolist()[2:])
-    assert scales is not None
-    return F.interpolate(x, scale_factor=scales.tolist()[2:])
-
-
 def _mean(x: Tensor, given: Tensor | None = None, axes: Any = None, keepdims: int = 1, **_: Any) -> Tensor:
     return x.mean(axes if given is None else given.tolist(), bool(keepdims))
 
@@ -194,9 +186,6 @@ def _clip(x: Tensor, lowest: Tensor | None = None, highest: Tensor | None = None
 _LAYERS = {"Conv", "Gemm", "MatMul", "PRelu"}
 _SUPPORTED_ATTRIBUTES: dict[str, tuple[Any, ...]] = {
     "auto_pad": (b"NOTSET", b"VALID"),
-    "mode": (b"nearest",),
-    "coordinate_transformation_mode": (b"asymmetric",),
-    "nearest_mode": (b"floor",),
     "alpha": (1.0,),
     "beta": (1.0,),
     "transA": (0,),
@@ -213,7 +202,6 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Conv": _conv,
     "BatchNormalization": _batch_norm,
     "Reshape": _reshape,
-    "Resize": _resize,
     "ReduceMean": _mean,
     "ReduceL2": _norm,
     "Gather": _gather,

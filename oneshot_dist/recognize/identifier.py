@@ -7,7 +7,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.embedder import local_device
 from oneshot_dist.recognize.extractor import EmbeddedFaces
 from oneshot_dist.recognize.scoring.class_scorer import ClassScorer, decide
-from oneshot_dist.spec import MIN_FACE
+from oneshot_dist.spec.base import MIN_FACE
 
 
 class Face(NamedTuple):

@@ -4,50 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from oneshot_dist.spec.base import MIN_FACE, MetricsSpec, Settings
+from oneshot_dist.spec.base import Settings
 from oneshot_dist.spec.ingest import IngestSpec
 from oneshot_dist.spec.measure import CalibrateSpec, EvaluateSpec, VerifySpec
 from oneshot_dist.spec.tag import ExportSpec, TagSpec
 from oneshot_dist.spec.tools import DoctorSpec, ReproduceSpec
-from oneshot_dist.spec.train import (
-    CheckpointSpec,
-    ClassifierSpec,
-    Network,
-    NTupleSpec,
-    PhaseOne,
-    PhaseTwo,
-    Schedule,
-    ThresholdSpec,
-    TrainSpec,
-    VerificationSpec,
-)
-
-__all__ = [
-    "MIN_FACE",
-    "CalibrateSpec",
-    "ChainSpec",
-    "CheckpointSpec",
-    "ClassifierSpec",
-    "DoctorSpec",
-    "EvaluateSpec",
-    "ExportSpec",
-    "IngestSpec",
-    "JobSpec",
-    "MetricsSpec",
-    "NTupleSpec",
-    "Network",
-    "PhaseOne",
-    "PhaseTwo",
-    "ReproduceSpec",
-    "Schedule",
-    "Settings",
-    "StepSpec",
-    "TagSpec",
-    "ThresholdSpec",
-    "TrainSpec",
-    "VerificationSpec",
-    "VerifySpec",
-]
+from oneshot_dist.spec.train import TrainSpec
 
 StepSpec = (
     IngestSpec

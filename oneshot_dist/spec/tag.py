@@ -10,7 +10,7 @@ from oneshot_dist.spec.base import MIN_FACE, Device, MetricsSpec, PathOrUrl, Sco
 class TagSpec(Settings):
     job: Literal["tag"] = "tag"
     model: PathOrUrl = Field(description="What train wrote")
-    corpus: PathOrUrl = Field(description="A folder or S3 prefix, a manifest, or WebDataset tars")
+    corpus: PathOrUrl = Field(description="A folder or URL, a manifest, or WebDataset tars")
     out: PathOrUrl = Field(description="Where the results go")
     detector: PathOrUrl | None = Field(None, description="As for ingest; else the one that ingest used")
     scorers: Scorers = None

@@ -4,7 +4,7 @@ from oneshot_dist.commands.calibrate.decisions import lowest_supported_score
 from oneshot_dist.commands.train.stored_settings import naming_goal
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.spec import ThresholdSpec
+from oneshot_dist.spec.train import ThresholdSpec
 from tests.support.commands import oneshot, refused, sets
 from tests.support.fixtures import labelled_shards, name_of
 from tests.support.results import night

@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from oneshot_dist.spec import PhaseOne
+from oneshot_dist.spec.train import PhaseOne
 from oneshot_dist.tools.demo import tour
 from oneshot_dist.tools.demo.population import Population
 from tests.support.commands import oneshot, read_csv, refused

@@ -24,8 +24,7 @@ def assert_runs_as_onnx_runtime_does(data, size):
         )
 
 
-def test_yunet_and_sface(yunet, assets):
-    assert_runs_as_onnx_runtime_does(yunet.read_bytes(), 640)
+def test_sface(assets):
     assert_runs_as_onnx_runtime_does((assets / "models/sface.onnx").read_bytes(), 112)
 
 

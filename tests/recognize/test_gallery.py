@@ -11,7 +11,7 @@ from oneshot_dist.ntuple.classifier import quantize
 from oneshot_dist.ntuple.distance_plain import tuple_distances
 from oneshot_dist.recognize.scoring import class_scorer as module
 from oneshot_dist.recognize.scoring.class_scorer import ClassScorer, better, decide
-from oneshot_dist.spec import ClassifierSpec
+from oneshot_dist.spec.train import ClassifierSpec
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -7,7 +7,7 @@ from oneshot_dist.commands.train.stored_settings import naming_goal
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.recognize.calibration.score_stats import ScoreStats
 from oneshot_dist.recognize.calibration.threshold import fit_threshold
-from oneshot_dist.spec import ThresholdSpec
+from oneshot_dist.spec.train import ThresholdSpec
 
 DIMS = 128
 # As with real embedders, some directions vary more than others, and all faces share one.

@@ -13,7 +13,7 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.checkpoints import Checkpoints
 from oneshot_dist.nn.head import HeadSettings, ShardedHead
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.spec import CheckpointSpec
+from oneshot_dist.spec.train import CheckpointSpec
 
 ALONE = Context(Ranks(), torch.device("cpu"), 1, 1, print)
 

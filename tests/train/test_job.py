@@ -13,7 +13,7 @@ from oneshot_dist.files.images import decode_crop
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.tables import read_table
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import BASE, LOW_SHOT, name_of
 from tests.support.patterns import pattern, save_pairs, save_pattern

@@ -16,7 +16,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.shards.shard_set import Shards
 from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 
 SPEC = TrainSpec(shards="shards", out="model")
 

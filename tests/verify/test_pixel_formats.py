@@ -26,8 +26,7 @@ from oneshot_dist.nn.iresnet import IResNet
 from oneshot_dist.nn.resnet import ResNet
 from oneshot_dist.nn.to_onnx import export_network
 from oneshot_dist.recognize.embedder import Embedder
-from oneshot_dist.spec import TrainSpec
-from oneshot_dist.spec.train import EmbedderPixels
+from oneshot_dist.spec.train import EmbedderPixels, TrainSpec
 from tests.support.commands import oneshot, refused, sets
 from tests.support.onnx_embedders import adaface_shaped, sface_taking, wrapped_as_the_first_release_did
 from tests.support.patterns import SIZE, pattern, pooling_embedder, save_pairs, save_pattern

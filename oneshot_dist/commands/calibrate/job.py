@@ -23,7 +23,7 @@ from oneshot_dist.recognize.embedder import local_device
 from oneshot_dist.recognize.scoring.scorer_stage import features_of
 from oneshot_dist.recognize.scoring.scores import paired_scores
 from oneshot_dist.recognize.shard_scoring import embed_shards
-from oneshot_dist.spec import CalibrateSpec
+from oneshot_dist.spec.measure import CalibrateSpec
 
 _LEAST_PEOPLE = 20  # Fewer would give worse evidence than the gallery's, which it replaces.
 

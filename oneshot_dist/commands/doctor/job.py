@@ -13,7 +13,7 @@ from oneshot_dist.execution.cluster import is_embedded, local_cores
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.records import sha256
-from oneshot_dist.spec import DoctorSpec
+from oneshot_dist.spec.tools import DoctorSpec
 
 _PACKAGES = ("torch", "ray", "deepspeed", "pyarrow", "onnxruntime", "numba", "s3fs")
 _DECODERS = ("oneshot_dist.files.images", "av", "torchcodec.decoders")

@@ -13,7 +13,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shards
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.shard_scoring import classes_by_label, score_shards
-from oneshot_dist.spec import EvaluateSpec
+from oneshot_dist.spec.measure import EvaluateSpec
 
 
 def run(spec: EvaluateSpec) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.results.changes import FEED_COLUMNS, read_changes
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import COLUMNS, read_tags
-from oneshot_dist.spec import ExportSpec
+from oneshot_dist.spec.tag import ExportSpec
 
 _FORMS = {"csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "vtt": "vtt"}  # by extension
 

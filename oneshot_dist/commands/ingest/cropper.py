@@ -13,7 +13,7 @@ from oneshot_dist.faces.finder import FaceFinder
 from oneshot_dist.files.photos import read_photo_file
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.shards.shard_set import ShardWriter
-from oneshot_dist.spec import IngestSpec
+from oneshot_dist.spec.ingest import IngestSpec
 
 
 class Cropper:

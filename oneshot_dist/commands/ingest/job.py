@@ -20,7 +20,7 @@ from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard, Shards, Shard
 from oneshot_dist.formats.shards.stats import SKIPPED, ShardStats, count_shards
 from oneshot_dist.formats.tables import write_table
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import IngestSpec
+from oneshot_dist.spec.ingest import IngestSpec
 
 # A source this small is ingested in this process, since starting Ray would take longer than the work.
 _FEW_PHOTOS, _FEW_BYTES = 2000, 16 << 20

@@ -6,7 +6,7 @@ import pyarrow as pa
 from oneshot_dist.commands.ingest.folder import SHARD_PHOTOS, IngestFolder
 from oneshot_dist.files.labelled_photos import Listing
 from oneshot_dist.formats.shards.shard_set import STRANGER, Shard
-from oneshot_dist.spec import IngestSpec
+from oneshot_dist.spec.ingest import IngestSpec
 
 _WORKER = "oneshot_dist.commands.ingest.cropper:Cropper"
 _SHARDS_WANTED = 64  # so that a small set still keeps many cores busy

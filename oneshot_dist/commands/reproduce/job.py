@@ -15,8 +15,11 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.records import fingerprint
 from oneshot_dist.formats.shards.shard_set import MANIFEST, Shards
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import EvaluateSpec, IngestSpec, ReproduceSpec, TrainSpec
 from oneshot_dist.spec.building import build_spec
+from oneshot_dist.spec.ingest import IngestSpec
+from oneshot_dist.spec.measure import EvaluateSpec
+from oneshot_dist.spec.tools import ReproduceSpec
+from oneshot_dist.spec.train import TrainSpec
 
 
 def run(spec: ReproduceSpec) -> dict[str, Any]:

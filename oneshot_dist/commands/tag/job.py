@@ -23,7 +23,7 @@ from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.detector_choice import DetectorChoice
-from oneshot_dist.spec import TagSpec
+from oneshot_dist.spec.tag import TagSpec
 
 _FEW_FAILURES = 4
 

@@ -52,10 +52,8 @@ def _parquet(file: Location) -> Iterator[pa.Table]:
 def _inventory(file: Location) -> Iterator[pa.Table]:
     try:
         report = json.loads(file.read())
-        form, bucket = (
-            report["fileFormat"],
-            Location(f"s3://{report['destinationBucket'].rpartition(':')[2]}"),
-        )
+        form = report["fileFormat"]
+        bucket = Location(f"s3://{report['destinationBucket'].rpartition(':')[2]}")
         lists = [(bucket / entry["key"], entry["MD5checksum"]) for entry in report["files"]]
         names = [name.strip() for name in report["fileSchema"].split(",")]
     except (ValueError, KeyError, TypeError, AttributeError) as error:

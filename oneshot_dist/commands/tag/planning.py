@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from oneshot_dist.commands.tag.retraction import Retractions
 from oneshot_dist.commands.tag.spill import Spill
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.spec import TagSpec
+from oneshot_dist.spec.tag import TagSpec
 
 FILES_A_BUCKET = 250_000
 

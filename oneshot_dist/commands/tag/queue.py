@@ -11,7 +11,7 @@ from oneshot_dist.commands.tag.backfill import Backfill
 from oneshot_dist.commands.tag.planning import TagPlan
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.spec import TagSpec
+from oneshot_dist.spec.tag import TagSpec
 
 _BYTES_A_FILE = 1 << 20  # Larger files go in smaller batches, so that even a few reach every worker.
 

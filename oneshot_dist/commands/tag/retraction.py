@@ -14,7 +14,7 @@ from oneshot_dist.files.media import is_tar
 from oneshot_dist.files.photos import is_photo_name
 from oneshot_dist.files.storage import Location
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import TagSpec
+from oneshot_dist.spec.tag import TagSpec
 
 _FEW_REMOVED = 1000
 _FOLDERS_NAMED = 20

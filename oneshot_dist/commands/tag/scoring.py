@@ -17,7 +17,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
-from oneshot_dist.spec import TagSpec
+from oneshot_dist.spec.tag import TagSpec
 
 _TAGGER = "oneshot_dist.commands.tag.tagger:Tagger"
 _BATCH_FILES = {"cpu": 32, "cuda": 256}

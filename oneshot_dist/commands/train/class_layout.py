@@ -6,7 +6,7 @@ import numpy as np
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.shards.shard_set import STRANGER
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 
 LEFT_OUT = -2
 

@@ -20,7 +20,7 @@ from oneshot_dist.formats.records import StoredFile, fingerprint
 from oneshot_dist.formats.shards.erase import apply_tombstones
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.calibration.threshold import fit_threshold
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 
 
 def run(spec: TrainSpec) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
 from oneshot_dist.formats.model.scoring import Scoring
 from oneshot_dist.formats.model.threshold import Evidence
 from oneshot_dist.formats.records import Record, StoredFile
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 
 
 class TrainedBackbone(Record):

@@ -26,7 +26,7 @@ from oneshot_dist.formats.records import StoredFile, fingerprint, sha256
 from oneshot_dist.formats.shards.shard_set import Shards
 from oneshot_dist.messages import notice
 from oneshot_dist.ntuple.rule import Rule
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 
 
 class ImportedEmbedder(NamedTuple):

@@ -7,7 +7,7 @@ renaming a setting breaks this file instead of changing the stored format.
 from oneshot_dist.formats.model.embedders import NetworkShape
 from oneshot_dist.formats.model.scoring import ClassifierChoice, NTupleShape
 from oneshot_dist.formats.model.threshold import NamingGoal
-from oneshot_dist.spec import ClassifierSpec, Network, NTupleSpec, ThresholdSpec
+from oneshot_dist.spec.train import ClassifierSpec, Network, NTupleSpec, ThresholdSpec
 
 
 def network_shape(spec: Network) -> NetworkShape:

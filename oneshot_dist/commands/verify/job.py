@@ -21,7 +21,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.calibration.verification import verify
 from oneshot_dist.recognize.embedder import Embedder, local_device
-from oneshot_dist.spec import VerifySpec
+from oneshot_dist.spec.measure import VerifySpec
 
 _BATCH = 512
 

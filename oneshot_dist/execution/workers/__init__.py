@@ -15,7 +15,7 @@ class WorkerResources(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """`worker` is "module:name", built as `name(seat, *arguments)` and then called with Arrow tables.
+    """`worker` is "module:name", built as `name(resources, *arguments)` and then called with Arrow tables.
 
     Naming it spares the driver the seconds that importing torch takes.
     """

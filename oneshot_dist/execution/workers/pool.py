@@ -47,7 +47,7 @@ class _Lane:
     tasks: dict[Future, _Task] = field(default_factory=dict)
 
     def has_room_for(self, task: _Task) -> bool:
-        shared = not task.alone and not any(each.alone for each in self.tasks.values())
+        shared = not task.alone and not any(held.alone for held in self.tasks.values())
         return len(self.tasks) < (self.room if shared else 1)
 
 
@@ -78,18 +78,17 @@ class Pool:
         """Results in any order, and None each idle second. `split` cuts a batch into its least parts."""
         self._split, fresh = split, map(_Task, batches)
         try:
-            while self._deal(fresh):
+            while self._dispatch(fresh):
                 waiting = {ref: lane for lane in self._lanes for ref in (lane.starting, *lane.tasks) if ref}
                 done = wait(waiting, 1, FIRST_COMPLETED).done
-                ready = next(
-                    (ref for ref in waiting if ref in done), None
-                )  # a lane's results before its death
+                # Taking them in the order sent collects a lane's results before its death.
+                ready = next((ref for ref in waiting if ref in done), None)
                 yield from self._collect(waiting[ready], ready) if ready else [None]
         finally:
             for lane in list(self._lanes):
                 self._close(lane)
 
-    def _deal(self, fresh: Iterator[_Task]) -> bool:
+    def _dispatch(self, fresh: Iterator[_Task]) -> bool:
         """Whether any work is left. Only lanes that have started get any, so none waits on an absent node."""
         while task := self._again.popleft() if self._again else next(fresh, None):
             free = [lane for lane in self._lanes if not lane.starting and lane.has_room_for(task)]
@@ -106,7 +105,7 @@ class Pool:
                     self._again.append(more)
                 continue
             time.sleep(max(0, task.not_before - time.monotonic()))
-            lane = min(free, key=lambda each: len(each.tasks))
+            lane = min(free, key=lambda lane: len(lane.tasks))
             lane.tasks[lane.workers.send(task.work)] = task
         return bool(self._again) or any(lane.tasks for lane in self._lanes)
 
@@ -114,14 +113,15 @@ class Pool:
         try:
             outcome = lane.workers.outcome(ref)
         except LaneDiedError:
-            yield from self._bury(lane)
+            yield from self._after_death(lane)
             return
         if isinstance(outcome, Exception):
             raise outcome
         if isinstance(outcome, Bug):
             if ref == lane.starting:
                 raise WorkerBugError(outcome.traceback)
-            yield from self._bury(lane, outcome)  # the exception may have left the worker or its GPU unusable
+            # The exception may have left the worker or its GPU unusable, so the worker is replaced.
+            yield from self._after_death(lane, outcome)
         elif ref == lane.starting:
             lane.starting = None  # after a passing fault, the first batch builds it
         elif isinstance(outcome, Fault):
@@ -143,7 +143,7 @@ class Pool:
         parts = self._split(task.work) if fault.wants_less else [task.work]
         self._again.extend(again._replace(work=part) for part in parts)
 
-    def _bury(self, lane: _Lane, bug: Bug | None = None) -> Iterator[Crashed]:
+    def _after_death(self, lane: _Lane, bug: Bug | None = None) -> Iterator[Crashed]:
         self._close(lane)
         self._deaths += 1
         what = f"met a bug ({bug.traceback.splitlines()[-1]})" if bug else "died"

@@ -14,7 +14,7 @@ from oneshot_dist.files.spreadsheet import read_csv
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import NTupleSpec
+from oneshot_dist.spec.train import NTupleSpec
 from oneshot_dist.tools.bench.cases import CASES, Case, read_portraits, write_case
 from oneshot_dist.tools.bench.floors import photo_seconds, start_seconds
 from oneshot_dist.tools.bench.process import Timed, time_oneshot, time_python

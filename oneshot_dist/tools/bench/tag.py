@@ -20,7 +20,7 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.nn.to_onnx import export_network
 from oneshot_dist.recognize.embedder import build_network
-from oneshot_dist.spec import Network
+from oneshot_dist.spec.train import Network
 from oneshot_dist.tools.bench.large_model import with_random_people
 from oneshot_dist.tools.bench.measure import describe, pick_device
 from oneshot_dist.tools.bench.process import time_oneshot, time_python

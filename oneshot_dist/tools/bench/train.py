@@ -19,8 +19,8 @@ from oneshot_dist.commands.train.stored_settings import network_shape
 from oneshot_dist.files.storage import Location
 from oneshot_dist.nn.losses import Margin
 from oneshot_dist.recognize.embedder import build_network
-from oneshot_dist.spec import TrainSpec
 from oneshot_dist.spec.building import build_spec
+from oneshot_dist.spec.train import TrainSpec
 from oneshot_dist.tools.bench.measure import describe, measure_apart, pick_device
 from oneshot_dist.tools.bench.partial_fc import PartialFc
 from oneshot_dist.tools.bench.shards import draw_shards

@@ -8,16 +8,11 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.jobs.run import run_job
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import (
-    EvaluateSpec,
-    ExportSpec,
-    IngestSpec,
-    JobSpec,
-    Network,
-    PhaseOne,
-    TagSpec,
-    TrainSpec,
-)
+from oneshot_dist.spec import JobSpec
+from oneshot_dist.spec.ingest import IngestSpec
+from oneshot_dist.spec.measure import EvaluateSpec
+from oneshot_dist.spec.tag import ExportSpec, TagSpec
+from oneshot_dist.spec.train import Network, PhaseOne, TrainSpec
 from oneshot_dist.tools.demo.contact_sheet import TaggedFace, save_contact_sheet
 from oneshot_dist.tools.demo.population import Population
 

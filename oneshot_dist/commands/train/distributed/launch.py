@@ -21,7 +21,7 @@ from oneshot_dist.execution.cluster import (
 )
 from oneshot_dist.execution.ray_compat import fit, local_torch_config, user_errors_unwrapped
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import TrainSpec
+from oneshot_dist.spec.train import TrainSpec
 
 _MOST_WORKERS_A_CORE = 8
 

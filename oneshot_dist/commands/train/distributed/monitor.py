@@ -15,7 +15,7 @@ from oneshot_dist.execution.metrics import only_reported, published
 from oneshot_dist.execution.progress import Bars
 from oneshot_dist.files.storage import Location
 from oneshot_dist.messages import notice
-from oneshot_dist.spec import MetricsSpec
+from oneshot_dist.spec.base import MetricsSpec
 
 _TITLES = {
     "phase_one": "Learning features",

@@ -18,7 +18,7 @@ from oneshot_dist.formats.checkpoints import Checkpoint, CheckpointPart, Checkpo
 from oneshot_dist.formats.model.classes import CHUNK_ROWS
 from oneshot_dist.formats.records import StoredFile
 from oneshot_dist.nn.head import ShardedHead
-from oneshot_dist.spec import CheckpointSpec
+from oneshot_dist.spec.train import CheckpointSpec
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 50  # Agreeing on the time makes every rank wait, so it is done seldom.
 _PART_TIMEOUT_SECONDS = 3600

@@ -20,7 +20,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.nn.augment import augment
 from oneshot_dist.nn.flat import FlatBackbone
 from oneshot_dist.nn.head import HeadSettings, ShardedHead
-from oneshot_dist.spec import Schedule
+from oneshot_dist.spec.train import Schedule
 
 
 def fit(

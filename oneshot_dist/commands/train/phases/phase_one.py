@@ -19,7 +19,7 @@ from oneshot_dist.nn.baseline_losses import Sphere
 from oneshot_dist.nn.head import ShardedHead
 from oneshot_dist.nn.losses import Margin
 from oneshot_dist.recognize.embedder import build_network
-from oneshot_dist.spec import PhaseOne
+from oneshot_dist.spec.train import PhaseOne
 
 _LOSS_WEIGHTS = {"ccs_weight", "centre_weight", "sgm_weight"}
 
