@@ -61,7 +61,7 @@ def decode_with_orientation(data: bytes) -> tuple[np.ndarray, int]:
         raise BadImageError("corrupt", str(error)) from None
 
 
-def plain_jpeg(data: bytes) -> tuple[int, int | None]:
+def read_header(data: bytes) -> tuple[int, int | None]:
     """Reads a header. Returns the number of pixels, and the orientation if a GPU can decode the file."""
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:

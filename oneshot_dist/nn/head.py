@@ -23,7 +23,7 @@ _TINY = 1e-12
 class HeadSettings:
     momentum: float = 0.9
     weight_decay: float = 0.0
-    ccs_weight: float = 0.0  # lambda of equation 1
+    ccs_weight: float = 0.0  # of the classification vector-centred cosine similarity (CCS) loss
     margin: Margin | Sphere | None = None
     priors: tuple[NormPrior, ...] = ()
     centre_weight: float = 0.0

@@ -12,7 +12,7 @@ from oneshot_dist.nn.ranks import Ranks
 class CrossEntropy:
     """Computes equations 2 and 3 from each sample's target logit and one log-sum-exp from each shard.
 
-    `margin_grads` are the derivatives of the target logits by the same logits without a margin.
+    `target_logits` include any margin, and `margin_grads` are the chain rule's factors for that margin.
     """
 
     def __init__(self, target_logits: Tensor, margin_grads: Tensor, log_samples: float, ranks: Ranks) -> None:
@@ -21,7 +21,10 @@ class CrossEntropy:
         self.losses = torch.empty_like(target_logits)
 
     def resolve(self, samples: slice, shard_negatives: Tensor) -> tuple[Tensor, Tensor]:
-        """Records these samples' losses, and returns what `softmax_plain.Resolve` describes."""
+        """Records these samples' losses, and returns the two values from which a kernel makes gradients.
+
+        `softmax_plain.Resolve` defines them.
+        """
         negatives = self._ranks.gather(shard_negatives[None]).logsumexp(0)
         total = negatives.logaddexp(self._target_logits[samples])
         self.losses[samples] = total - self._target_logits[samples]
@@ -58,7 +61,7 @@ class Promotion:
         self._first_low_shot = max(0, base - ranks.share(classes).start)
 
     def __call__(self, squares: Tensor) -> tuple[Tensor, Tensor]:
-        """Computes equations 10 and 11, with alpha held constant."""
+        """Computes equations 10 and 11. The base people's mean squared norm passes no gradient."""
         parts = squares[: self._first_low_shot], squares[self._first_low_shot :]
         sums = self._ranks.sum(torch.stack([part.sum() for part in parts]))
         gap, decay = sums[1] / self._counts[1] - sums[0] / self._counts[0], torch.zeros_like(squares)

@@ -12,7 +12,7 @@ from oneshot_dist.errors import BadImageError
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.align import sampling
 from oneshot_dist.faces.detect.gpu import GpuDetector
-from oneshot_dist.files.images import content_hash, decode_with_orientation, plain_jpeg
+from oneshot_dist.files.images import content_hash, decode_with_orientation, read_header
 from oneshot_dist.nn.warp import Warp, warp
 from oneshot_dist.recognize.cpu_search import Detections
 from oneshot_dist.recognize.detector_choice import DetectorChoice
@@ -114,7 +114,7 @@ class GpuFaceSearch:
 
 def _within_memory(files: list[bytes]) -> Iterator[tuple[list[bytes], list[tuple[int, int | None]]]]:
     """Yields groups of files that fit in memory once decoded, with their sizes and orientations."""
-    headers, start, group_pixels = list(map(plain_jpeg, files)), 0, 0
+    headers, start, group_pixels = list(map(read_header, files)), 0, 0
     for number, (pixels, _) in enumerate(headers):
         if number > start and group_pixels + pixels > _DECODED_PIXELS:
             yield files[start:number], headers[start:number]

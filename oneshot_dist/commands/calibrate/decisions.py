@@ -11,7 +11,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.model.threshold import NamingGoal
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.formats.results.tags import DECIDING, NameResolver
+from oneshot_dist.formats.results.tags import DECIDING_COLUMNS, NameResolver
 from oneshot_dist.recognize.calibration.threshold import fit_threshold, wilson_lower_bound
 
 _EDGES = np.linspace(-1, 1, 101)
@@ -67,7 +67,7 @@ def _tally(model: Model, results: Results) -> np.ndarray:
     galleries = [key for key, naming in manifest.namings.items() if naming.training == model.manifest.id]
     is_of_model = pc.field("gallery").isin(pa.array(galleries, pa.string()))
     for bucket in results.buckets:
-        rows = results.read(bucket, DECIDING).filter(is_of_model)
+        rows = results.read(bucket, DECIDING_COLUMNS).filter(is_of_model)
         rows = resolver.decide(rows.filter(resolver.is_nameable(rows)))
         judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
         right = judged.filter(pc.equal(judged["person_id"], resolver.current(judged["candidate_id"])))

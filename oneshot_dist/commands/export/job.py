@@ -19,7 +19,8 @@ def run(spec: ExportSpec) -> dict[str, Any]:
     suffix = out.name.lower().rpartition(".")[2]
     if not (form := spec.format or _FORMS.get(suffix)):
         raise OneShotError(f"{out}: its name does not tell the format; add --format csv, jsonl, xmp or vtt")
-    # A run that is still going, or was killed, may add more changes, so `--since` must not skip it yet.
+    # The results have a holder while a run is going, or after it was killed. That run may add more
+    # changes, so `--since` must not skip it yet.
     summary = {"format": form, "run": results.manifest.run - bool(results.manifest.holder), "out": out.url}
     if form in ("xmp", "vtt"):
         # This is imported here because the image readers take a while to load.

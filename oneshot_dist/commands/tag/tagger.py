@@ -1,4 +1,7 @@
-"""Defines the worker that reads files, finds their faces, and scores them against the first share."""
+"""Defines the worker that reads files, and finds and scores their faces.
+
+If the people are split over several workers, this one holds the first share of them.
+"""
 
 import json
 import time

@@ -1,6 +1,6 @@
 """Makes requests of S3 through s3fs, and turns a refusal into the error that a disk would give.
 
-Only s3fs's `call_s3` is used, which takes an exact bucket and key. Its path methods would read
+Only s3fs's `_call_s3` is used, which takes an exact bucket and key. Its path methods would read
 `?versionId=` in a key as syntax, and some of them report an outage as a missing file.
 """
 

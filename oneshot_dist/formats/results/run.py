@@ -15,7 +15,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.erase import people_mentioned, scrub_results
 from oneshot_dist.formats.results.snapshot import Changes, GallerySnapshot, Results, ResultsManifest
-from oneshot_dist.formats.results.tags import DECIDING, NameResolver
+from oneshot_dist.formats.results.tags import DECIDING_COLUMNS, NameResolver
 from oneshot_dist.formats.tables import read_table
 
 _OUR_FILE = re.compile(r"parts/([0-9a-f]{32}\.\w+\.parquet|\.[0-9a-f]{32}\.partial)|leases/[0-9a-f]{16}")
@@ -128,7 +128,7 @@ class Run:
         """Commits a change to the namings or decisions, with a note of each tag that it changes."""
         before, self.resolver = self.resolver, NameResolver(self.results)
         for bucket in self.results.buckets:
-            rows = self.results.read(bucket, DECIDING)
+            rows = self.results.read(bucket, DECIDING_COLUMNS)
             self.note(differences(before.decide(rows), self.resolver.decide(rows)))
         self.commit()
 

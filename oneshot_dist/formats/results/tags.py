@@ -15,11 +15,25 @@ COLUMNS = (
     "model_version", "start", "end", "candidate", "score", "ntuple_candidate", "ntuple_score",
     "detection_score", "detail", "member", "quality",
 )  # fmt: skip
-DECIDING = ["path", "member", "status", "face_id", "width", "quality", "gallery", "candidate_id", "score"]
+DECIDING_COLUMNS = [
+    "path",
+    "member",
+    "status",
+    "face_id",
+    "width",
+    "quality",
+    "gallery",
+    "candidate_id",
+    "score",
+]
 
 
 class NameResolver:
-    """Turns matches into names, by the results' galleries and decisions at the time of its creation."""
+    """Turns matches into names, by what the results hold when it is created.
+
+    A gallery is the set of people among whom a match was found. The results' `namings` keep the names
+    and thresholds of each gallery that some stored match belongs to.
+    """
 
     def __init__(self, results: Results) -> None:
         manifest, decisions = results.manifest, results.decisions()
@@ -39,7 +53,7 @@ class NameResolver:
         self._rejected = _pairs(rejected["face_id"], self.current(rejected["person_id"]))
 
     def decide(self, rows: pa.Table) -> pa.Table:
-        """Adds `decision`, `person_id` and `person` to a table with the `DECIDING` columns."""
+        """Adds `decision`, `person_id` and `person` to a table with the `DECIDING_COLUMNS` columns."""
         galleries = pc.index_in(rows["gallery"], self._galleries)
         levels = self._thresholds.take(galleries), self._reviews.take(galleries)
         naming = decide_naming(rows["score"], *levels, self.is_nameable(rows))

@@ -17,7 +17,7 @@ from oneshot_dist.recognize.scoring.scores import paired_scores
 
 # For each face and each classifier NAME among mlr, ntuple and knn:
 #   NAME_row         its best class
-#   NAME_rank_score  what it ranks by: a logit, 1 less a ratio of distances, a cosine
+#   NAME_rank_score  what it ranks by: the MLR's logit, the n-tuple's 1 - distance / baseline, KNN's cosine
 #   NAME_score       the face's score with that class, as `scores.py` defines it
 # When knn is included, there is also `other_logits`, the log-sum-exp of the MLR's other logits.
 Matches = dict[str, Tensor]
