@@ -86,7 +86,7 @@ def test_a_run_outlives_an_actor_and_then_the_store(archive, minio, tmp_path):
     results, metrics = archive.bucket / "shaken", tmp_path / "metrics.prom"
     with slow_run(archive, results, *sets(metrics__file=metrics)) as driver:
         for each in driver.children(recursive=True):
-            if "_Seated" in " ".join(each.cmdline()):
+            if "_StageRunner" in " ".join(each.cmdline()):
                 each.kill()
         done = committed(results)
         eventually(lambda: committed(results) > done + 8)
@@ -129,3 +129,13 @@ def test_a_file_that_crashes_its_worker_is_isolated_and_lack_of_memory_is_retrie
 
     (bucket / "photos/poison.png").delete()
     assert oneshot(*tag[:4], bucket / "again")["scored"] == 3
+
+
+def test_a_tagged_file_keeps_its_tags_if_it_later_crashes_its_worker(model, monkeypatch, tmp_path):
+    photo = save_pattern(tmp_path / "corpus/poison.png", 4, 50)
+    tag = "tag", model, photo.parent, "--out", tmp_path / "results"
+    oneshot(*tag)
+    save_pattern(photo, 4, 51)
+    monkeypatch.setattr(scoring, "_TAGGER", faulty.NAME)
+    assert oneshot(*tag)["kept"] == 1
+    assert [row["person"] for row in exported(tmp_path / "results", tmp_path)] == ["person 04"]

@@ -143,7 +143,7 @@ def test_the_gpus_search_agrees_with_the_cpus(tagged, real, yunet):
     # Looks whole, so the device's decoder gets it.
     damaged = files[0].read_bytes()[:700] + b"\xff\xc0\0\2\xff\xd9"
     assert [type(each).__name__ for each in device.images([contents[1], damaged])] == [
-        "Seen",
+        "Detections",
         "BadImageError",
     ]
 

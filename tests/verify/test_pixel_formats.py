@@ -128,7 +128,7 @@ def test_exports_of_the_first_release_are_known_without_metadata(exported):
 
 @pytest.mark.parametrize("pixels", PIXEL_FORMATS)
 def test_every_format_is_stored_applied_and_exported(pixels, patterns, tmp_path):
-    assert pixels in get_args(EmbedderPixels)
+    assert pixels in get_args(get_args(EmbedderPixels)[0])
     file = written(tmp_path / "given.onnx", pooling_embedder(scales_inside=False))
     train(patterns.shards, file, tmp_path / "model", embedder_pixels=pixels)
     cells = CROPS[:, ::4, ::4, ::-1] if pixels.endswith("_bgr") else CROPS[:, ::4, ::4]
