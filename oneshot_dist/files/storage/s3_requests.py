@@ -98,6 +98,7 @@ def _filesystem() -> S3FileSystem:
         "read_timeout": SILENCE_SECONDS,
         "max_pool_connections": 2 * CONCURRENT_REQUESTS,
         "retries": {"total_max_attempts": 1},
+        "parameter_validation": False,  # The requests are all our own, and checking them takes time.
     }
     filesystem = S3FileSystem(config_kwargs=config, skip_instance_cache=True)
     filesystem.retries = 1  # The retries of s3fs and botocore would multiply ours, and miss a cut body.
