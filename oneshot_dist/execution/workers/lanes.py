@@ -2,9 +2,11 @@
 
 import errno
 import functools
+import gc
 import multiprocessing
 import os
 import traceback
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import resource_tracker
@@ -111,11 +113,19 @@ def _serve(pipe: Connection) -> None:
             pipe.send(functools.reduce(lambda table, worker: worker.call(table), workers, pipe.recv()))
 
 
+def _build(stage: Stage, resources: WorkerResources) -> Callable[[pa.Table], pa.Table]:
+    """Pauses the garbage collector, whose passes over torch's modules take a quarter of the import."""
+    gc.disable()
+    try:
+        return stage.build(resources._replace(threads=min(resources.threads, local_cores())))
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _StageRunner:
     def __init__(self, stage: Stage, resources: WorkerResources) -> None:
-        self._worker = functools.cache(
-            lambda: stage.build(resources._replace(threads=min(resources.threads, local_cores())))
-        )
+        self._worker = functools.cache(lambda: _build(stage, resources))
 
     def call(self, work: Outcome) -> Outcome:
         try:
