@@ -55,12 +55,31 @@ def test_any_nights_leave_the_last_word_and_a_feed_that_catches_up_from_any_run(
         for row in feed:
             tag = row["face_id"], row["person_id"]
             if row["change"] == "retracted":
-                copy.pop(row["face_id"], None), tags.discard(tag)
+                tags.discard(tag)
+                if not row["person_id"]:
+                    copy.pop(row["face_id"], None)
+                elif copy.get(row["face_id"]) == row["person_id"]:
+                    copy[row["face_id"]] = None
             else:
                 copy[row["face_id"]] = row["person_id"]
                 tags |= {tag} if row["person_id"] else set()
         assert copy == copies[run] and tags == {entry for entry in copy.items() if entry[1]}
         assert since != run or not feed
+
+
+def test_the_feed_replaces_a_row_whose_candidate_was_renamed_or_erased(model, tmp_path):
+    def candidates_since(run):
+        feed = read_changes(Results.open(Location.of(tmp_path / "results")), run)
+        return [(row["change"], row["candidate"]) for table in feed for row in table.to_pylist()]
+
+    first = night(tmp_path / "results", model, {"stranger.jpg": [(4, 0.0)]})
+    opened = Model.open(Location.of(model))
+    opened.record_use("results", Location.of(tmp_path / "results"))
+    person_id = opened.person(4)["person_id"]
+    oneshot("people", "rename", model, person_id, "Renamed")
+    assert candidates_since(first) == [("added", "Renamed")]
+    oneshot("people", "erase", model, person_id, "--yes")
+    assert candidates_since(first + 1) == [("added", None)]
 
 
 def test_many_nights_leave_few_files(gallery, tmp_path):
@@ -105,7 +124,8 @@ def test_a_listing_that_lacks_most_files_retracts_nothing_unless_told(gallery, t
 
     oneshot("export", tmp_path / "results", "--since", summary["run"] - 1, "--out", tmp_path / "feed.jsonl")
     feed = list(map(json.loads, (tmp_path / "feed.jsonl").read_text().splitlines()))
-    assert len(feed) == 2991 and all(row["change"] == "retracted" and row["person"] for row in feed)
+    assert all(row["change"] == "retracted" for row in feed)
+    assert sorted(bool(row["person"]) for row in feed) == [False] * 2991 + [True] * 2991
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import COLUMNS, NameResolver
-from oneshot_dist.formats.tables import read_table
+from oneshot_dist.formats.tables import read_table, with_column
 
 FEED_COLUMNS = ("change", *COLUMNS)
 _ROW = ["path", "member", "face_id"]
 _TAG = [*_ROW, "person_id"]
-_PUBLISHED = [*_TAG, "status", "decision", "person"]
+_PUBLISHED = [*_TAG, "status", "decision", "person", "candidate", "ntuple_candidate"]
 
 
 def differences(before: pa.Table, after: pa.Table) -> pa.Table:
@@ -24,7 +24,10 @@ def differences(before: pa.Table, after: pa.Table) -> pa.Table:
     was, now = _keys(before, _PUBLISHED), _keys(after, _PUBLISHED)
     old = _with_constant(before.select(_TAG).filter(pc.invert(pc.is_in(was, now))), "existed", True)
     new = _with_constant(after.select(_TAG).filter(pc.invert(pc.is_in(now, was))), "existed", False)
-    return pa.concat_tables([old, new])
+    # Retracting a name leaves its row, so a named row that is gone also needs a note without the name.
+    named = old.filter(pc.is_valid(old["person_id"]))
+    gone = named.filter(pc.invert(pc.is_in(_keys(named, _ROW), _keys(after, _ROW))))
+    return pa.concat_tables([old, with_column(gone, "person_id", pa.nulls(len(gone))), new])
 
 
 def read_changes(results: Results, since: int) -> Iterator[pa.Table]:

@@ -16,16 +16,9 @@ COLUMNS = (
     "detection_score", "detail", "member", "quality",
 )  # fmt: skip
 DECIDING_COLUMNS = [
-    "path",
-    "member",
-    "status",
-    "face_id",
-    "width",
-    "quality",
-    "gallery",
-    "candidate_id",
-    "score",
-]
+    "path", "member", "status", "face_id", "width", "quality", "gallery", "candidate_id", "score",
+    "ntuple_candidate_id",
+]  # fmt: skip
 
 
 class NameResolver:
@@ -53,7 +46,7 @@ class NameResolver:
         self._rejected = _pairs(rejected["face_id"], self.current(rejected["person_id"]))
 
     def decide(self, rows: pa.Table) -> pa.Table:
-        """Adds `decision`, `person_id` and `person` to a table with the `DECIDING_COLUMNS` columns."""
+        """Adds `decision`, `person_id` and the three names to a table that has `DECIDING_COLUMNS`."""
         galleries = pc.index_in(rows["gallery"], self._galleries)
         levels = self._thresholds.take(galleries), self._reviews.take(galleries)
         naming = decide_naming(rows["score"], *levels, self.is_nameable(rows))
@@ -69,11 +62,10 @@ class NameResolver:
         }
         decision = pc.case_when(pc.make_struct(*cases.values(), field_names=list(cases)), *cases)
         ids = pc.coalesce(confirmed, pc.if_else(pc.equal(decision, "named"), candidates, None))
-        return (
-            rows.append_column("decision", decision)
-            .append_column("person_id", ids)
-            .append_column("person", self.names(ids))
-        )
+        rows = rows.append_column("decision", decision).append_column("person_id", ids)
+        for column in ("person", "candidate", "ntuple_candidate"):
+            rows = rows.append_column(column, self.names(rows[f"{column}_id"]))
+        return rows
 
     def is_nameable(self, rows: pa.Table) -> np.ndarray:
         """Returns which rows are faces that a high enough score would name."""
@@ -86,8 +78,6 @@ class NameResolver:
     def tags(self, rows: pa.Table) -> pa.Table:
         """Returns stored rows as the tags table: `COLUMNS` first, and then the other stored columns."""
         rows = self.decide(rows)
-        for column in ("candidate", "ntuple_candidate"):
-            rows = rows.append_column(column, self.names(rows[f"{column}_id"]))
         for column in ("score", "ntuple_score", "detection_score", "quality"):
             rounded = pc.round(rows[column].cast(pa.float64()), 4)
             rows = rows.drop_columns(column).append_column(column, rounded)
