@@ -62,6 +62,15 @@ def cluster_resources(device: str, gpus_wanted: int | None = None) -> Resources:
     return Resources(cpus, gpus if choose_device(device, gpus > 0, "Ray") == "cuda" else 0)
 
 
+def announce_wait(kind: str, needed: float) -> None:
+    """Says so if other jobs hold the CPUs or GPUs that this one needs, since Ray would wait in silence."""
+    import ray
+
+    free, total = ray.available_resources().get(kind, 0), ray.cluster_resources().get(kind, 0)
+    if free < needed:
+        notice(f"Waiting for {needed:g} of the cluster's {total:g} {kind}s; other jobs leave {free:g} free.")
+
+
 def _wait_for(bundles: list[dict[str, int]]) -> None:
     """Waits for these resources to be free. Asking for them is what makes an autoscaler add nodes."""
     import ray

@@ -7,9 +7,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from oneshot_dist.cli.main import app
+from oneshot_dist.execution.cluster import cluster_resources
 from tests.support.commands import exported, oneshot, read_csv, refused, sets
 from tests.support.fixtures import BASE, name_of, upload
 from tests.support.patterns import SIZE, pattern, save_pattern
+from tests.support.servers import eventually
 from tests.test_metrics import samples
 
 COUNTS = ("scored", "unchanged", "failed", "removed", "faces", "named")
@@ -117,6 +119,24 @@ def test_a_corpus_of_only_bad_files_still_gets_its_rows(gallery, tmp_path):
         0,
     )
     assert [row["status"] for row in exported(tmp_path / "results", tmp_path)] == ["empty"]
+
+
+def test_a_run_that_never_gets_a_worker_says_what_it_waits_for_and_fails(model, tmp_path):
+    cpus = cluster_resources("cpu").cpus
+    import ray
+
+    save_pattern(tmp_path / "corpus/a.png", 4, 50)
+    tag = "tag", model, tmp_path / "corpus", "--out", tmp_path / "results", "--deadline=3s", *sets(scorers=1)
+    training = ray.util.placement_group([{"CPU": cpus}])
+    try:
+        assert training.wait(60)
+        eventually(lambda: not ray.available_resources().get("CPU"))
+        result = CliRunner().invoke(app, list(map(str, tag)))
+    finally:
+        ray.util.remove_placement_group(training)
+    assert result.exit_code == 1 and "before any of 1 files was finished" in result.stderr
+    assert f"Waiting for 1 of the cluster's {cpus} CPUs; other jobs leave 0 free" in result.stderr
+    assert "last_success" not in (tmp_path / "results/metrics.prom").read_text()
 
 
 def test_a_limit_or_a_deadline_leaves_the_rest_for_the_next_run(gallery, tmp_path):

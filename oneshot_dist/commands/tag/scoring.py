@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from oneshot_dist.commands.tag.queue import Queue, in_batches
 from oneshot_dist.commands.tag.result_writer import ResultWriter
-from oneshot_dist.errors import WorkerBugError
-from oneshot_dist.execution.cluster import cluster_resources, is_embedded
+from oneshot_dist.errors import OneShotError, WorkerBugError
+from oneshot_dist.execution.cluster import announce_wait, cluster_resources, is_embedded
 from oneshot_dist.execution.progress import Bars
 from oneshot_dist.execution.workers.pool import Crashed, Pool
 from oneshot_dist.formats.model.version import Model
@@ -21,7 +21,7 @@ from oneshot_dist.spec.tag import TagSpec
 
 _TAGGER = "oneshot_dist.commands.tag.tagger:Tagger"
 _BATCH_FILES = {"cpu": 32, "cuda": 256}
-_FEW_FILES, _FEW_BYTES = 1000, 256 << 20  # for these, starting Ray would be much of the run
+_FEW_FILES, _FEW_BYTES = 1000, 256 << 20  # For these, starting Ray would be much of the run.
 _REPLICAS_A_GPU = 4  # While one replica runs Python or waits for storage, another uses the GPU.
 
 
@@ -36,7 +36,7 @@ def score(
     """Scores the queue until the monotonic time `end`, and returns the number of files finished."""
     tables, done = takewhile(lambda _: time.monotonic() < end, queue.tables()), 0
     if (first := next(tables, None)) is None:
-        return 0  # and no Ray is started
+        return 0  # No Ray is started.
     is_small = queue.most_files <= _FEW_FILES and first["size"].to_numpy().sum() <= _FEW_BYTES
     outcomes = _through_workers(chain([first], tables), is_small, model, detector_choice, spec)
     with Bars() as bars, closing(outcomes):
@@ -47,9 +47,14 @@ def score(
                 writer.counts.waiting(queue.files - done)
                 bars.show("Tagging", done, queue.files)
                 if time.monotonic() >= end:
+                    if not done:
+                        raise OneShotError(
+                            f"the deadline came before any of {queue.files:,} files was finished. "
+                            "Give the run more time, or free the cluster's GPUs or cores"
+                        )
                     break
         finally:
-            writer.commit()  # a run that is stopped keeps what it has done
+            writer.commit()  # A run that is stopped keeps what it has done.
     return done
 
 
@@ -60,6 +65,8 @@ def _through_workers(
     scorers = ScorerPlan(model, keeps_features=bool(spec.keep_embeddings_days))
     in_process = is_small and scorers.is_small and is_embedded() and device != "cuda" and not spec.scorers
     cluster = None if in_process else cluster_resources(device, spec.gpus)
+    if cluster:
+        announce_wait("GPU" if cluster.gpus else "CPU", 1)
     scorers = scorers.spread(spec.scorers, spec.device)
     stages = scorers.stages(_TAGGER, detector_choice, spec.video_rate)
     pool = Pool(stages, cluster, spec.workers, _REPLICAS_A_GPU if scorers.is_small else 1)

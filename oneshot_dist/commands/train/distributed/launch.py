@@ -12,6 +12,7 @@ from typing import Any
 from oneshot_dist.commands.train.plan import Listener, Plan
 from oneshot_dist.errors import OneShotError, WorkerLostError
 from oneshot_dist.execution.cluster import (
+    announce_wait,
     cluster_resources,
     ensure_ray,
     is_embedded,
@@ -78,12 +79,14 @@ def _scaling(spec: TrainSpec) -> Any:
     if least > (gpus or cpus * _MOST_WORKERS_A_CORE):
         has = f"{gpus} GPUs, and each needs one" if gpus else f"only {cpus} cores and no GPU"
         raise OneShotError(f"{least} workers can never start: Ray has {has}")
+    cpus_a_worker = whole_or_fraction(cpus / least)
+    announce_wait(*(("GPU", least) if gpus else ("CPU", least * cpus_a_worker)))
     # A resize goes back to the last checkpoint, so it is considered no more often than one is made.
     return ScalingConfig(
         num_workers=(least, spec.max_workers) if spec.max_workers else least,
         elastic_resize_monitor_interval_s=60 * spec.checkpoint.minutes,
         use_gpu=bool(gpus),
-        resources_per_worker={"CPU": whole_or_fraction(cpus / least), "GPU": min(gpus, 1)},
+        resources_per_worker={"CPU": cpus_a_worker, "GPU": min(gpus, 1)},
     )
 
 
