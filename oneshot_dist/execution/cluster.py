@@ -49,17 +49,18 @@ class Resources(NamedTuple):
 def cluster_resources(device: str, gpus_wanted: int | None = None) -> Resources:
     """Returns what a job with this `device` setting may use. A cluster is given time to grow."""
     ensure_ray()
+    needed = (gpus_wanted or 1) if device == "cuda" else 0
+    if not is_embedded() and (present_resources().gpus < needed or not present_resources().cpus):
+        _wait_for([{"GPU": 1}] * needed or [{"CPU": 1}])
+    cpus, gpus = present_resources()
+    return Resources(cpus, gpus if choose_device(device, gpus > 0, "Ray") == "cuda" else 0)
+
+
+def present_resources() -> Resources:
     import ray
 
-    def present() -> Resources:
-        total = ray.cluster_resources()
-        return Resources(int(total.get("CPU", 0)), int(total.get("GPU", 0)))
-
-    needed = (gpus_wanted or 1) if device == "cuda" else 0
-    if not is_embedded() and (present().gpus < needed or not present().cpus):
-        _wait_for([{"GPU": 1}] * needed or [{"CPU": 1}])
-    cpus, gpus = present()
-    return Resources(cpus, gpus if choose_device(device, gpus > 0, "Ray") == "cuda" else 0)
+    total = ray.cluster_resources()
+    return Resources(int(total.get("CPU", 0)), int(total.get("GPU", 0)))
 
 
 def announce_wait(kind: str, needed: float) -> None:

@@ -7,14 +7,19 @@ the settings of `keep_ray_local` when it is first imported.
 import atexit
 import logging
 import os
+import queue
 import secrets
 import shutil
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from oneshot_dist.errors import OneShotError, WorkerLostError
 from oneshot_dist.execution.signals import handlers_restored, signals_deferred
@@ -30,6 +35,7 @@ _STAY_LOCAL = {
     "RAY_AUTH_MODE": "token",
 }
 _SCHEDULER_PAUSE_SECONDS = 0.02
+_COLLECTOR_SECONDS = 2
 
 
 def keep_ray_local() -> None:
@@ -125,6 +131,90 @@ def _pause() -> None:
     time.sleep(_SCHEDULER_PAUSE_SECONDS)
 
 
+def as_block(message: bytes) -> pa.Table:
+    """Ray Data neither splits a block of one row, nor converts anything that is packed inside it."""
+    return pa.table({"message": pa.array([message], pa.large_binary())})
+
+
+def from_block(block: pa.Table) -> pa.Buffer:
+    return block["message"][0].as_buffer()
+
+
+class DataStream:
+    """A running Ray Data pipeline that the driver feeds, a message to a block, until it is closed.
+
+    Ray Data's own sources must know all their blocks at the start, or else run in a task whose replay after a
+    lost node would give other blocks. Its iterators can neither time out nor kill a busy actor.
+    """
+
+    def __init__(self, add_steps: Callable[[Any], Any]) -> None:
+        import ray.data
+        from ray.data._internal.execution.execution_callback import ExecutionCallback
+        from ray.data._internal.logical.optimizers import get_execution_plan
+
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # A job reports its own errors.
+        source = ray.data.from_blocks([as_block(b"")])
+        context = source.context
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.execution_no_progress_timeout_s = -1  # Another job may hold the GPUs for hours.
+        dataset = add_steps(source)
+        plan, _ = get_execution_plan(dataset._logical_plan)
+
+        self._inputs: deque[Any] = deque()
+        self._outputs: queue.SimpleQueue[pa.Buffer | Exception] = queue.SimpleQueue()
+        first = next(iter(plan.dag.post_order_iter()))
+        first.has_next, first._get_next_inner = lambda: bool(self._inputs), self._inputs.popleft
+        first.has_completed = lambda: False
+
+        def pause_if_idle(executor: Any) -> None:
+            """With no task to wait for, the scheduler would spin and take the GIL from the driver."""
+            if not self._inputs and not any(step.num_active_tasks() for step in executor._topology):
+                _pause()
+
+        callback = ExecutionCallback()
+        callback.on_execution_step = pause_if_idle
+        self._executor = dataset._create_executor()
+        bundles = self._executor.execute(plan.dag, dataset._initial_stats(), [callback])
+        self._collector = threading.Thread(target=self._collect, args=(bundles,), daemon=True)
+        self._collector.start()
+
+    def send(self, message: bytes) -> None:
+        import ray
+        from ray.data._internal.execution.interfaces import BlockEntry, RefBundle
+        from ray.data.block import BlockMetadata
+
+        block = as_block(message)
+        metadata = BlockMetadata(num_rows=1, size_bytes=len(message), exec_stats=None, input_files=None)
+        entry = BlockEntry(ray.put(block), metadata)
+        self._inputs.append(RefBundle((entry,), owns_blocks=False, schema=block.schema))
+
+    def receive(self, seconds: float) -> pa.Buffer | None:
+        """Returns a message that has been through every step, or None if none comes in time."""
+        try:
+            output = self._outputs.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if isinstance(output, Exception):
+            with user_errors_unwrapped():
+                raise output
+        return output
+
+    def close(self) -> None:
+        with signals_deferred():
+            self._executor.shutdown(force=True)
+            self._collector.join(_COLLECTOR_SECONDS)
+
+    def _collect(self, bundles: Any) -> None:
+        import ray
+
+        try:
+            for bundle in bundles:
+                for block in ray.get(list(bundle.block_refs)):
+                    self._outputs.put(from_block(block))
+        except Exception as error:
+            self._outputs.put(error)
+
+
 @contextmanager
 def user_errors_unwrapped() -> Iterator[None]:
     """Raises a worker's error that a user can act on as itself, without the wrappers that Ray adds."""
@@ -135,9 +225,9 @@ def user_errors_unwrapped() -> Iterator[None]:
 
 
 def _user_error(error: BaseException) -> BaseException | None:
-    from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
+    from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, WorkerCrashedError
 
-    if isinstance(error, OutOfMemoryError | RayActorError | WorkerCrashedError):
+    if isinstance(error, ObjectLostError | OutOfMemoryError | RayActorError | WorkerCrashedError):
         return WorkerLostError("a worker died, perhaps for lack of memory; run the command again to resume")
     wrapped = [
         *getattr(error, "worker_failures", {}).values(),

@@ -1,7 +1,7 @@
 """Runs labelled shards through a model, for evaluating and calibrating it."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.execution.cluster import is_embedded, local_cores
+from oneshot_dist.execution.cluster import is_embedded
+from oneshot_dist.execution.executor import Executor
 from oneshot_dist.execution.progress import Bars
 from oneshot_dist.execution.workers import Stage, WorkerResources, split_rows
-from oneshot_dist.execution.workers.pool import map_rows
 from oneshot_dist.files.images import decode_crop
 from oneshot_dist.formats.model.version import Model, rows_of_labels
 from oneshot_dist.formats.shards.erase import apply_tombstones
@@ -26,6 +26,7 @@ Worker = Callable[[pa.Table], pa.Table]
 Finish = Callable[[pa.Table, Tensor], pa.Table]  # adds columns to rows, given their features
 
 _FACES_A_PASS = 512
+_FEW_FACES = 20_000  # For these, starting Ray and a model for each core would be much of the run.
 
 
 def score_shards(model: Model, shards: Shards, scorers: int | None, device: str) -> pa.Table:
@@ -60,22 +61,17 @@ def _run(stages: list[Stage], model: Model, shards: Shards, device: str) -> pa.T
     if not shards.manifest.images:
         raise OneShotError(f"{shards.root}: all its photos have been erased")
     work = pa.table({"shard": np.flatnonzero([shard.images for shard in shards.manifest.shards])})
-    in_process = len(stages) == 1 and is_embedded() and local_device(device) == "cpu"
+    has_gpu_here = is_embedded() and local_device(device) == "cuda"
+    is_small = shards.manifest.images <= _FEW_FACES and len(stages) == 1 and not has_gpu_here
+    outputs = Executor.choose(is_small, device).map(stages, split_rows(work))
     done: list[pa.Table] = []
-    with Bars() as bars:
+    with Bars() as bars, closing(outputs):
         bars.show("Scoring", 0, shards.manifest.images)
-        for faces in _on_threads(stages[0], work) if in_process else map_rows(stages, work, device):
+        for faces in filter(None, outputs):
             done.append(faces)
             bars.show("Scoring", sum(map(len, done)), shards.manifest.images)
     faces = pa.concat_tables(done).sort_by("key")
     return faces.append_column("truth", pa.array(classes_by_label(model, shards)[faces["label"].to_numpy()]))
-
-
-def _on_threads(stage: Stage, work: pa.Table) -> Iterator[pa.Table]:
-    """Runs a stage on threads that share one worker, which needs no Ray and one copy of the model."""
-    worker = stage.build(WorkerResources("cpu", 1))
-    with ThreadPoolExecutor(local_cores()) as pool:
-        yield from pool.map(worker, split_rows(work))
 
 
 def _scoring_worker(resources: WorkerResources, scorers: ScorerPlan, shards: Shards) -> Worker:

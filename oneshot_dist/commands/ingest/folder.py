@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from oneshot_dist.errors import BadSourceError, OneShotError, OutageError
-from oneshot_dist.execution.cluster import local_cores
+from oneshot_dist.execution.executor import Executor
 from oneshot_dist.execution.progress import Bars
-from oneshot_dist.execution.workers import Stage, WorkerResources, split_rows
-from oneshot_dist.execution.workers.pool import map_rows
+from oneshot_dist.execution.workers import Stage, split_rows
 from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.records import Record
 from oneshot_dist.formats.shards.shard_set import MANIFEST, Shard
@@ -44,9 +43,9 @@ def task_record(root: Location, folder: str, number: int) -> Location:
 
 
 class IngestFolder:
-    def __init__(self, root: Location, fingerprint: str, needs_ray: bool) -> None:
+    def __init__(self, root: Location, fingerprint: str, is_small: bool) -> None:
         """Claims the folder, or checks that it was claimed for the same work."""
-        self.root, self._needs_ray, plan = root, needs_ray, root / _PLAN
+        self.root, self._is_small, plan = root, is_small, root / _PLAN
         is_in_use = root.is_file() or any(not child.name.startswith(".") for child in root.children())
         if not plan.is_file():
             if is_in_use:
@@ -89,9 +88,12 @@ class IngestFolder:
         with Bars() as bars:
             finished = len(tasks) - len(pending)
             bars.show(title, finished, len(tasks))
-            for finished_tasks in self._map(Stage(worker, arguments), pending):
-                finished += len(finished_tasks)
-                bars.show(title, finished, len(tasks))
+            if len(pending):  # Otherwise there is no reason to start Ray.
+                outputs = Executor.choose(self._is_small).map([Stage(worker, arguments)], split_rows(pending))
+                with contextlib.closing(outputs):
+                    for finished_tasks in filter(None, outputs):
+                        finished += len(finished_tasks)
+                        bars.show(title, finished, len(tasks))
         return map_threaded(kind.load, records)
 
     def write_shards(self, worker: str, arguments: tuple[Any, ...], tasks: pa.Table) -> list[Shard]:
@@ -107,8 +109,3 @@ class IngestFolder:
                 file.delete()
         for folder in ("index", SPILLS):
             (self.root / folder).delete_folder()
-
-    def _map(self, stage: Stage, tasks: pa.Table) -> Iterator[pa.Table]:
-        if self._needs_ray:
-            return map_rows([stage], tasks, "cpu")
-        return map(stage.build(WorkerResources("cpu", local_cores())), split_rows(tasks))

@@ -10,7 +10,6 @@ from oneshot_dist.commands.ingest.packed.pieces import find_packed
 from oneshot_dist.commands.ingest.packed.stage import shard_packed
 from oneshot_dist.commands.ingest.photos import shard_photos
 from oneshot_dist.errors import BadSourceError, OneShotError
-from oneshot_dist.execution.cluster import is_embedded
 from oneshot_dist.faces.finder import read_detector
 from oneshot_dist.files.labelled_photos import list_source
 from oneshot_dist.files.spreadsheet import write_csv
@@ -39,7 +38,7 @@ def run(spec: IngestSpec) -> dict[str, Any]:
     is_small = (
         len(listing.photos) <= _FEW_PHOTOS if listing else sum(file.size for file in packed) <= _FEW_BYTES
     )
-    folder = IngestFolder(root, inputs, needs_ray=not (is_small and is_embedded()))
+    folder = IngestFolder(root, inputs, is_small)
     stats = None
     if not (root / MANIFEST).is_file():
         with folder.working():

@@ -1,0 +1,140 @@
+"""Runs stages as a Ray Data pipeline, with a pool of actors for each stage."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from oneshot_dist.execution.cluster import this_node
+from oneshot_dist.execution.ray_compat import DataStream, as_block, from_block
+from oneshot_dist.execution.workers import faults
+from oneshot_dist.execution.workers.faults import Retries
+from oneshot_dist.execution.workers.ledger import Key, Ledger
+from oneshot_dist.execution.workers.packing import pack
+from oneshot_dist.execution.workers.runner import (
+    Cause,
+    Failure,
+    Pipeline,
+    Reply,
+    Request,
+    Runner,
+    collector_paused,
+    met_a_bug,
+)
+from oneshot_dist.messages import notice
+
+# An actor holds two requests. The third is the backlog for which Ray Data adds actors and asks for nodes.
+_REQUESTS_AN_ACTOR = 3
+_POLL_SECONDS = 1
+
+
+class RayWorkers:
+    """`needs` is what one actor reserves, and `pool` has the arguments of each `ActorPoolStrategy`."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        needs: dict[str, float],
+        pool: dict[str, int | None],
+        replicas_now: Callable[[], int],
+    ) -> None:
+        import ray
+
+        self._pipeline, self._needs, self._pool, self._replicas_now = pipeline, needs, pool, replicas_now
+        self._replicas, self._polled = replicas_now(), time.monotonic()
+        # The ledger is beside the driver, so that it outlives any node that the job can outlive.
+        ledger = ray.remote(num_cpus=0, label_selector=this_node(), max_restarts=-1, max_task_retries=-1)
+        self._ledger = ledger(Ledger).remote()
+        self._notices = self._ledger.take_notices.remote()
+        self._stream = DataStream(self._add_stages)
+
+    def _add_stages(self, dataset: Any) -> Any:
+        import ray.data
+
+        stages, finish, resources, _ = self._pipeline
+        for number, stage in enumerate(stages):
+            is_last = number == len(stages) - 1
+            pipeline = Pipeline([stage], finish if is_last else None, resources, is_last)
+            dataset = dataset.map_batches(
+                StageActor,
+                fn_constructor_args=(number, pipeline, faults.PAUSES, self._ledger),
+                batch_size=None,
+                batch_format="pyarrow",
+                compute=ray.data.ActorPoolStrategy(**self._pool),
+                **self._needs,
+            )
+        return dataset
+
+    def capacity(self) -> int:
+        return _REQUESTS_AN_ACTOR * len(self._pipeline.stages) * self._replicas
+
+    def send(self, request: Request) -> None:
+        self._stream.send(pack(request))
+
+    def receive(self, seconds: float) -> Reply | None:
+        if time.monotonic() - self._polled > _POLL_SECONDS:
+            self._replicas, self._polled = self._replicas_now(), time.monotonic()
+            self._show_notices()
+        packed = self._stream.receive(seconds)
+        return None if packed is None else pickle.loads(packed)
+
+    def _show_notices(self, seconds: float = 0) -> None:
+        import ray
+
+        if ray.wait([self._notices], timeout=seconds)[0]:
+            for message in dict.fromkeys(ray.get(self._notices)):
+                notice(message)
+            self._notices = self._ledger.take_notices.remote()
+
+    def close(self) -> None:
+        import ray
+
+        try:
+            self._stream.close()
+            self._show_notices()
+            self._show_notices(_POLL_SECONDS)  # The first answer was asked for before the work ended.
+        finally:
+            ray.kill(self._ledger)
+
+
+class StageActor:
+    """Ray restarts an actor that dies, and sends its request again. This reports that instead of rerunning it."""
+
+    def __init__(self, stage: int, pipeline: Pipeline, pauses: tuple[float, ...], ledger: Any) -> None:
+        self._stage, self._ledger = stage, ledger
+        self._runner = Runner(pipeline, Retries(pauses, say=self._say))
+        self._previous: Key | None = None
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        request = pickle.loads(from_block(block))
+        if isinstance(request, Reply):  # An earlier stage has failed.
+            return block
+        return as_block(pack(self._answer(request)))
+
+    def _answer(self, request: Request) -> Request | Reply:
+        import ray
+
+        key, death = (self._stage, request.number), Failure(Cause.DEATH)
+        if_it_dies = death._replace(while_building=not self._runner.is_built)
+        earlier = ray.get(self._ledger.begin.remote(key, if_it_dies, self._previous))
+        self._previous = key
+        if earlier:
+            return Reply(request.number, failure=earlier)
+        if not self._runner.is_built:
+            with collector_paused():
+                if failed := self._runner.build(request.number):
+                    return failed
+            ray.get(self._ledger.update.remote(key, death))
+        reply = self._runner.run(request)
+        if isinstance(reply, Reply) and met_a_bug(reply):
+            ray.get(self._ledger.update.remote(key, reply.failure))
+            os._exit(1)
+        return reply
+
+    def _say(self, message: str) -> None:
+        import ray
+
+        ray.get(self._ledger.say.remote(message))
