@@ -132,10 +132,21 @@ def tag(
     deadline: Annotated[
         str | None, typer.Option(help="Stop after such as 5h30m, or at such as 06:00.")
     ] = None,
+    index: Annotated[
+        bool | None,
+        typer.Option(help="Keep a vector of every face, so that new people need no image. It stays as set."),
+    ] = None,
 ) -> None:
     """Find and name the faces in a corpus. Files that are already done are left alone."""
     launch.from_flags(
-        "tag", model=model, corpus=corpus, out=out, detector=detector, limit=limit, deadline=deadline
+        "tag",
+        model=model,
+        corpus=corpus,
+        out=out,
+        detector=detector,
+        limit=limit,
+        deadline=deadline,
+        index=index,
     )
 
 

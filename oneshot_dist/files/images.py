@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from typing import IO
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from oneshot_dist.errors import BadImageError
 
 MAX_PIXELS = 250_000_000
+_HASH_DIGITS = 24
 MAX_FILE_BYTES = 1 << 30
 
 # Naming the formats keeps Pillow from handing an archive's files to Ghostscript and the like.
@@ -80,7 +82,12 @@ def read_header(data: bytes) -> tuple[int, int | None]:
 
 
 def content_hash(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
+    return hashlib.sha256(data).hexdigest()[:_HASH_DIGITS]
+
+
+def stream_hash(stream: IO[bytes]) -> str:
+    """Returns the `content_hash` of a file that may be too large to hold in memory."""
+    return hashlib.file_digest(stream, "sha256").hexdigest()[:_HASH_DIGITS]  # type: ignore[arg-type]
 
 
 def _orientation(image: Image.Image) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from oneshot_dist.errors import BadImageError
+from oneshot_dist.files.images import stream_hash
 from oneshot_dist.files.photos import is_photo_name, read_photo_file, unreadable_recorded
 from oneshot_dist.files.storage import Location
 from oneshot_dist.files.tars import TAR_SUFFIXES, DamagedTarError, tar_members
@@ -12,6 +13,15 @@ Image = tuple[str | None, bytes | BadImageError]  # its name in a tar, and its b
 
 def is_tar(url: str) -> bool:
     return url.lower().endswith(TAR_SUFFIXES)
+
+
+def file_hash(url: str) -> str | None:
+    """Returns the hash of a whole file, or None if it cannot be read."""
+    try:
+        with unreadable_recorded(), Location(url).open() as stream:
+            return stream_hash(stream)
+    except BadImageError:
+        return None
 
 
 def read_images(url: str, size: int) -> Iterator[Image]:

@@ -23,7 +23,9 @@ def write_csv(file: Location, columns: Sequence[str], tables: Iterable[pa.Table]
     """Returns the number of rows."""
     rows = 0
     with file.writing() as stream:
-        stream.write(",".join(columns).encode() + b"\n")
+        header = io.StringIO()
+        csv.writer(header, lineterminator="\n").writerow(_never_a_formula(pa.array(columns)).to_pylist())
+        stream.write(header.getvalue().encode())
         for table in tables:
             safe = pa.table({name: _never_a_formula(table[name]) for name in columns})
             # Empty batches are left out, because Arrow writes an uninitialised buffer for one.

@@ -1,5 +1,6 @@
 """Stores Arrow tables as checksummed Parquet files, and looks up and replaces their columns."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -10,9 +11,9 @@ from oneshot_dist.formats.records import StoredFile
 type Column = pa.Array | pa.ChunkedArray
 
 
-def write_table(root: Location, path: str, table: pa.Table) -> StoredFile:
+def write_table(root: Location, path: str, table: pa.Table, compressed: bool = True) -> StoredFile:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
+    pq.write_table(table, sink, compression="zstd" if compressed else "none", use_dictionary=compressed)
     return StoredFile.write(root, path, sink.getvalue().to_pybytes())
 
 
@@ -29,3 +30,13 @@ def with_column(table: pa.Table, name: str, values: Column) -> pa.Table:
     """Returns the table with the named column replaced by `values`, cast to that column's type."""
     field = table.field(name)
     return table.set_column(table.schema.get_field_index(name), field, pc.cast(values, field.type))
+
+
+def byte_span(values: Column) -> np.ndarray:
+    """Returns the bytes of all the strings, end to end."""
+    if not len(values):
+        return np.zeros(0, np.uint8)
+    array = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    _, offsets, data = array.buffers()
+    start, end = np.frombuffer(offsets, np.int32)[[array.offset, array.offset + len(array)]]
+    return np.frombuffer(data, np.uint8)[start:end]

@@ -40,13 +40,12 @@ class Detections(NamedTuple):
             "image_height": self.height,
             "orientation": self.orientation,
         }
-        where = f"{file['path']} {file.get('member')} {file.get('moment')} {self.content}"
         points, confidences = self.faces.landmarks.reshape(-1, 10).tolist(), self.faces.confidences.tolist()
         return [
             image
             | dict(zip(("left", "top", "width", "height"), box, strict=True))
             | {
-                "face_id": content_hash(f"{where} {box}".encode()),
+                "face_id": content_hash(f"{self.content} {box}".encode()),
                 "landmarks": marks,
                 "detection_score": score,
             }

@@ -14,6 +14,7 @@ from oneshot_dist.execution.cluster import local_cores
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.detect.geometry import Faces
 from oneshot_dist.faces.quality import face_spectra, recognisability
+from oneshot_dist.faces.signature import face_signatures
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Detections, Row
 from oneshot_dist.recognize.detector_choice import DetectorChoice
@@ -24,16 +25,20 @@ if TYPE_CHECKING:
 
 
 class EmbeddedFaces(NamedTuple):
-    """The faces of one image, with a feature and a quality for every face."""
+    """The faces of one image, with a feature, a quality and a signature for every face."""
 
     detections: Detections
     features: Tensor  # on the embedder's device
     qualities: Sequence[float | None]  # None where the whole image was taken for a face
+    signatures: Sequence[bytes]
 
     def rows(self, file: Row) -> list[Row]:
         """Returns a results row for every face, which starts with the fields of `file`."""
         rows = self.detections.rows(file)
-        return [row | {"quality": quality} for row, quality in zip(rows, self.qualities, strict=True)]
+        return [
+            row | {"quality": quality, "signature": signature}
+            for row, quality, signature in zip(rows, self.qualities, self.signatures, strict=True)
+        ]
 
 
 class FaceExtractor:
@@ -76,27 +81,32 @@ class FaceExtractor:
     def embed(self, images: Sequence[Detections | BadImageError]) -> list[EmbeddedFaces | BadImageError]:
         """Embeds the faces of all these images as one batch."""
         with_faces = [image for image in images if isinstance(image, Detections) and len(image.crops)]
-        features, qualities = self.no_features, list[float | None]()
+        features, qualities, signatures = self.no_features, list[float | None](), list[bytes]()
         if with_faces:
             faces = Faces.joined([image.faces for image in with_faces])
             crops = [image.crops for image in with_faces]
-            features, qualities = self.embed_crops(crops, faces if self._has_detector else None)
+            features, qualities, signatures = self.embed_crops(crops, faces if self._has_detector else None)
         counts = (len(image.crops) if isinstance(image, Detections) else 0 for image in images)
         return [
-            EmbeddedFaces(image, features[start:end], qualities[start:end])
+            EmbeddedFaces(image, features[start:end], qualities[start:end], signatures[start:end])
             if isinstance(image, Detections)
             else image
             for image, (start, end) in zip(images, pairwise(accumulate(counts, initial=0)), strict=True)
         ]
 
-    def embed_crops(self, crops: list, faces: Faces | None) -> tuple[Tensor, list[float | None]]:
-        """Returns the features of some arrays of aligned crops, and their qualities if `faces` is given."""
+    def embed_crops(self, crops: list, faces: Faces | None) -> tuple[Tensor, list[float | None], list[bytes]]:
+        """Returns the features, qualities and signatures of some arrays of aligned crops.
+
+        The qualities are None unless `faces` is given.
+        """
         joined = torch.cat(list(map(torch.as_tensor, crops)))
-        return self._embedder(joined), face_qualities(joined, faces) if faces else [None] * len(joined)
-
-
-def face_qualities(crops: Tensor, faces: Faces) -> list[float | None]:
-    """Returns every face's quality. Only the crops' spectra leave the device, in one transfer."""
-    as_floats = partial(torch.as_tensor, dtype=torch.float32, device=crops.device)
-    spectra = face_spectra(crops, as_floats).cpu().numpy()
-    return recognisability(spectra, crops.shape[1], faces.landmarks, faces.confidences).quality.tolist()
+        features = self._embedder(joined)
+        # Only the crops' spectra leave the device, in one transfer.
+        as_floats = partial(torch.as_tensor, dtype=torch.float32, device=joined.device)
+        spectra = face_spectra(joined, as_floats).cpu().numpy()
+        qualities: list[float | None] = [None] * len(joined)
+        if faces:
+            qualities = recognisability(
+                spectra, joined.shape[1], faces.landmarks, faces.confidences
+            ).quality.tolist()
+        return features, qualities, face_signatures(spectra)

@@ -22,9 +22,17 @@ class TagSpec(Settings):
     limit: PositiveInt | None = Field(None, description="Score at most this many files")
     deadline: str | None = Field(None, description="When to stop: a duration (5h30m) or a time (06:00)")
     backfill: NonNegativeInt = Field(1_000_000, description="Most old files to score again for a newer model")
-    keep_embeddings_days: PositiveFloat | None = Field(
-        None, description="Keep new faces' embeddings this long, so that back-fill reads no image"
+    index: bool | None = Field(
+        None, description="Keep a vector of every face, or delete them all; else as the last run left it"
     )
+    index_days: NonNegativeFloat | None = Field(
+        None,
+        description="Drop a face's vector this long after it was tagged, or never if 0; it is remembered",
+    )
+    absent_days: NonNegativeFloat = Field(
+        30.0, description="Remember a retracted file this long, in case it returns"
+    )
+    feed_days: PositiveFloat = Field(90.0, description="Keep the changes feed this long")
     retract: Literal["auto", "always", "never"] = Field(
         "auto",
         description="Drop the tags of unlisted files; auto spares empty or missing folders, "

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.commands.export.regions import Face
-from oneshot_dist.formats.results.changes import touched_rows
-from oneshot_dist.formats.results.snapshot import Results, without_paths
+from oneshot_dist.formats.results.changes import WAS_NAMED, of_erased_people, touched_rows
+from oneshot_dist.formats.results.columns import without_paths
+from oneshot_dist.formats.results.manifest import ResultsManifest
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import NameResolver
-from oneshot_dist.formats.tables import read_table
-
-_WAS_NAMED = pc.field("existed") & pc.field("person_id").is_valid()
+from oneshot_dist.formats.tables import read_table, with_column
 
 
 @dataclass
@@ -37,17 +38,18 @@ def visits(
 ) -> Iterator[list[Visit]]:
     """Yields, by bucket, the files that have names, have lost one, or may have come with an old sidecar."""
     resolver = NameResolver(results)
+    below_corpus = partial(_below_corpus, results.manifest)
     is_video = pc.field("start").is_valid()
     is_wanted = pc.field("person").is_valid() & pc.field("member").is_null()
     is_wanted &= is_video if videos else ~is_video
 
     if not since:
-        for notes, rows in touched_rows(results, 1, _WAS_NAMED):
+        for notes, rows in touched_rows(results, 1, lambda notes: below_corpus(notes.filter(WAS_NAMED))):
             still_named = resolver.tags(rows).filter(is_wanted)["path"]
             lost = without_paths(notes, still_named)
             yield _visits(lost["path"].unique().to_pylist(), [], [lost, rows])
-    for notes, rows in touched_rows(results, since):
-        lost = notes.filter(_WAS_NAMED)
+    for notes, rows in touched_rows(results, since, below_corpus):
+        lost = notes.filter(WAS_NAMED)
         # A file that could not be searched may well show the people that its sidecar names.
         searched = rows.filter(pc.field("status").isin(["ok", "no_faces"]) & pc.field("member").is_null())
         named = resolver.tags(rows).filter(is_wanted)
@@ -63,8 +65,7 @@ def erased_people(results: Results, since: int) -> Erased:
         erased = Erased(set(), set())
         for changes in results.manifest.changes:
             if changes.run > run:
-                notes = read_table(results.root, changes.file).filter(_WAS_NAMED)
-                notes = notes.filter(pc.is_null(resolver.names(notes["person_id"])))
+                notes = of_erased_people(read_table(results.root, changes.file), resolver)
                 erased.person_ids.update(notes["person_id"].to_pylist())
                 erased.face_ids.update(notes["face_id"].to_pylist())
         return erased
@@ -72,6 +73,17 @@ def erased_people(results: Results, since: int) -> Erased:
     resolver = NameResolver(results)
     recent = erased_after(since)
     return erased_after(0) if since and recent.person_ids else recent
+
+
+def _below_corpus(manifest: ResultsManifest, notes: pa.Table) -> pa.Table:
+    """Moves the paths below a corpus's former folders to its present one, since their sidecars are the same."""
+    paths, corpus = notes["path"], f"{manifest.corpus}/"
+    for folder in manifest.former_corpora:
+        is_former = pc.and_not(pc.starts_with(paths, f"{folder}/"), pc.starts_with(paths, corpus))
+        paths = pc.if_else(
+            is_former, pc.replace_substring(paths, f"{folder}/", corpus, max_replacements=1), paths
+        )
+    return with_column(notes, "path", paths)
 
 
 def _visits(paths: list[str], named: list[Face], tables: list[pa.Table]) -> list[Visit]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -17,8 +18,10 @@ from oneshot_dist.files.spreadsheet import read_csv
 from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.bucket_tasks import map_buckets
+from oneshot_dist.formats.results.columns import DECIDED_FACE, DECISIONS, is_among
 from oneshot_dist.formats.results.run import running
-from oneshot_dist.formats.results.snapshot import DECISIONS, Results
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import read_tags
 from oneshot_dist.messages import notice
 
@@ -75,17 +78,19 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
             run.admit(model)
         else:
             run.adopt(model)
-        results, paths = run.results, _paths_of(run.results, [row["face_id"] for row in imported])
-        if imported and not paths:
+        results, faces = run.results, _faces_with_ids(run.results, [row["face_id"] for row in imported])
+        if imported and not faces:
             raise OneShotError(f"{file}: none of its faces is in {root}")
         by_face: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for earlier in results.decisions().to_pylist():
             by_face[earlier["face_id"]].append(earlier)
-        found = [row for row in imported if row["face_id"] in paths]
+        found = [row for row in imported if row["face_id"] in faces]
         for new in found:
-            face = new["face_id"]
-            by_face[face] = [earlier for earlier in by_face[face] if not _replaces(new, earlier, merged)]
-            by_face[face] += [] if new["decision"] == "undo" else [{"path": paths[face]} | new]
+            for face in faces[new["face_id"]]:
+                kept = [
+                    earlier for earlier in by_face[face["face_id"]] if not _replaces(new, earlier, merged)
+                ]
+                by_face[face["face_id"]] = kept if new["decision"] == "undo" else [*kept, new | face]
         decisions = pa.Table.from_pylist([row for rows in by_face.values() for row in rows], DECISIONS)
         results.manifest.decisions = results.write("decisions", decisions)
         run.rename_all()
@@ -100,12 +105,29 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
     }
 
 
-def _paths_of(results: Results, faces: list[str]) -> dict[str, str]:
-    is_wanted = pc.field("face_id").isin(pa.array(faces, pa.string()))
-    found = (
-        results.read(bucket, ["path", "status", "face_id"]).filter(is_wanted) for bucket in results.buckets
+def _faces_with_ids(results: Results, ids: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """Returns the face with each id, and any with other ids that are in the same place in the same bytes."""
+
+    def faces_where(column: str, wanted: list[str]) -> list[dict[str, Any]]:
+        tables = map_buckets(results, _faces_in_bucket, results.buckets, lambda _: (column, wanted))
+        return [face for _, faces in tables for face in faces.to_pylist()]
+
+    by_id = {face["face_id"]: face for face in faces_where("face_id", ids)}
+    place_of = itemgetter("content", "left", "top", "width", "height")
+    by_place: dict[tuple, dict[str, dict[str, Any]]] = defaultdict(dict)
+    for face in faces_where("content", [face["content"] for face in by_id.values() if face["content"]]):
+        by_place[place_of(face)][face["face_id"]] = face
+    return {
+        face_id: [*(by_place[place_of(face)] | {face_id: face}).values()] for face_id, face in by_id.items()
+    }
+
+
+def _faces_in_bucket(results: Results, bucket: int, column: str, wanted: list[str]) -> pa.Table:
+    # A reviewer may have judged a file that is absent tonight, and the decision must be there when it returns.
+    rows = pa.concat_tables(
+        results.read(bucket, [*DECIDED_FACE, "status"], absent=absent) for absent in (True, False)
     )
-    return {row["face_id"]: row["path"] for rows in found for row in rows.to_pylist()}
+    return rows.filter(is_among(rows[column], wanted)).select(DECIDED_FACE)
 
 
 def _replaces(new: dict[str, Any], old: dict[str, Any], merged: dict[str, str]) -> bool:

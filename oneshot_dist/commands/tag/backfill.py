@@ -1,97 +1,168 @@
-"""Finds old faces whose matches a newer model version may change, so that only those are scored again."""
+"""Brings old matches up to date with a newer model, and finds the files that must be scored again for it."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import time
+from collections import Counter
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.formats.model.threshold import decide_naming
+from oneshot_dist.commands.tag.comparison import PENDING
+from oneshot_dist.commands.tag.counts import Counts, tally
+from oneshot_dist.commands.tag.gallery_change import GalleryChange, gallery_changes
+from oneshot_dist.commands.tag.spill import Spill
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.formats.results.snapshot import Results, without_paths
-from oneshot_dist.formats.tables import look_up, read_table, with_column
+from oneshot_dist.formats.results.bucket_tasks import map_buckets
+from oneshot_dist.formats.results.changes import differences
+from oneshot_dist.formats.results.columns import LISTED, MATCHES, as_mask, conformed, is_among
+from oneshot_dist.formats.results.manifest import Part, ResultsManifest
+from oneshot_dist.formats.results.parts import INDEXING_COLUMNS, galleries_of, read_part
+from oneshot_dist.formats.results.run import Run
+from oneshot_dist.formats.results.snapshot import PartPaths, Results
+from oneshot_dist.formats.results.tags import NameResolver
+from oneshot_dist.formats.tables import with_column
 
-_DEVIATIONS = 3.5
-_MOST_NEWCOMERS = 4096  # past this, everyone resembles one of them
+_FACE_COLUMNS = ["path", "member", "status", "face_id", "width", "quality"]
 
 
-class _Difference(NamedTuple):
-    """What changed between an older gallery of the same training and the current one."""
+def plan_backfill(
+    run: Run, model: Model, to_search: Spill, to_rescore: Spill, counts: Counts, end: float
+) -> int:
+    """Commits the matches that need no worker, and adds the files that do to `to_rescore`.
 
-    departed: pa.Array  # ids of people who were removed, or enrolled anew
-    newcomer_cosines: np.ndarray | None  # each class's highest cosine with a newcomer, if there are any
+    Returns the number of images whose faces were matched from the index.
+    """
+    results = run.results
+    buckets = [
+        number
+        for number, bucket in enumerate(results.manifest.buckets)
+        if any(_is_outdated(part, model) or _lacks_vectors(part, results.manifest) for part in bucket.parts)
+    ]
+    if not buckets:
+        return 0
+    update = partial(
+        _update_bucket, model=model, changes=gallery_changes(results, model), resolver=NameResolver(results)
+    )
+    matched: Counter[str] = Counter()
+    updates = map_buckets(results, update, buckets, lambda bucket: (to_search.read(bucket)["path"],))
+    with closing(updates):
+        for bucket, (files, bucket_counts) in updates:
+            to_rescore.add(bucket, files)
+            matched += bucket_counts
+            if time.monotonic() >= end:
+                break
+    model.require_unerased()
+    run.commit_if_changed()
+    counts.committed(matched, Counter())
+    return matched["rescored"]
 
 
-class Backfill:
-    def __init__(self, results: Results, model: Model) -> None:
-        self._results, self._model = results, model
-        self._differences: dict[str, _Difference | None] = {}
+def _is_outdated(part: Part, model: Model) -> bool:
+    return bool(set(part.galleries) - {model.manifest.gallery})
 
-    def outdated(self, bucket: int, skipping: pa.ChunkedArray) -> pa.Table:
-        """Returns all the rows of the files to score again, and marks other files' matches as current."""
-        rows, current = self._results.read(bucket), self._model.manifest.gallery
-        in_doubt = np.zeros(len(rows), bool)
-        for gallery in set(rows["gallery"].unique().drop_null().to_pylist()) - {current}:
-            in_gallery = pc.equal(rows["gallery"], gallery).fill_null(False).to_numpy()
-            in_doubt[in_gallery] = self._may_change(rows.filter(in_gallery), gallery)
-        is_outdated = pc.is_in(rows["path"], rows["path"].filter(in_doubt))
-        holds = pc.and_not(pc.not_equal(rows["gallery"], current), is_outdated).fill_null(False)
-        if pc.any(holds).as_py():
-            galleries = pc.if_else(holds, current, rows["gallery"])
-            self._results.replace(bucket, with_column(rows, "gallery", galleries))
-        return without_paths(rows.filter(is_outdated), skipping)
 
-    def with_embeddings(self, bucket: int, rows: pa.Table) -> pa.Table:
-        """Adds the `feature` of each face that has one kept."""
-        found = [pa.table({"face_id": pa.nulls(0, pa.string()), "feature": pa.nulls(0, pa.binary())})]
-        for embeddings in self._results.manifest.buckets[bucket].embeddings if len(rows) else ():
-            if embeddings.embedder == self._model.manifest.embedder_id:
-                kept = read_table(self._results.root, embeddings.file, ["face_id", "feature"])
-                found.append(kept.filter(pc.is_in(kept["face_id"], rows["face_id"])))
-        kept = pa.concat_tables(found)
-        return rows.append_column("feature", look_up(rows["face_id"], kept["face_id"], kept["feature"]))
+def _lacks_vectors(part: Part, manifest: ResultsManifest) -> bool:
+    newest = part.newest_unindexed
+    return bool(manifest.indexing and newest is not None and newest >= manifest.indexing.oldest_kept())
 
-    def _may_change(self, faces: pa.Table, gallery: str) -> np.ndarray:
-        if gallery not in self._differences:
-            self._differences[gallery] = self._compare(gallery)
-        if not (difference := self._differences[gallery]):
-            return np.ones(len(faces), bool)
-        departed = pc.or_(
-            *(pc.is_in(faces[name], difference.departed) for name in ("candidate_id", "ntuple_candidate_id"))
+
+def _update_bucket(
+    results: Results,
+    bucket: int,
+    to_search: pa.ChunkedArray,
+    model: Model,
+    changes: dict[str, GalleryChange],
+    resolver: NameResolver,
+) -> tuple[pa.Table, Counter[str]]:
+    """Returns the files that a worker must score again, and the counts of those that were matched here."""
+    tables, counts = [PENDING.empty_table()], Counter[str]()
+    for stored in results.part_paths(bucket):
+        is_wanted = stored.of_rows(stored.is_current & ~is_among(stored.files["path"], to_search))
+        needs_worker = np.zeros(stored.part.rows, bool)
+        if _lacks_vectors(stored.part, results.manifest):
+            needs_worker = is_wanted & _unindexed_faces(results, stored)
+        if _is_outdated(stored.part, model):
+            needs_worker, part_counts = _update_matches(
+                results, stored, is_wanted, needs_worker, model, changes, resolver
+            )
+            counts += part_counts
+        files = stored.files.filter(_any_of_file(stored, needs_worker)).select(LISTED.names)
+        tables.append(conformed(files.append_column("known", pa.repeat(True, len(files))), PENDING))
+    return pa.concat_tables(tables), counts
+
+
+def _unindexed_faces(results: Results, stored: PartPaths) -> np.ndarray:
+    """Returns which of a part's rows should have a vector and have none."""
+    assert results.manifest.indexing
+    rows = read_part(results.root, stored.part, INDEXING_COLUMNS)
+    tagged = rows["tagged"].fill_null(0).to_numpy()
+    is_lacking = as_mask(pc.and_(rows["face_id"].is_valid(), rows["vector"].is_null())) & ~as_mask(
+        rows["never_index"]
+    )
+    is_lacking &= stored.of_rows(stored.is_current)
+    if not is_lacking.any():  # Later parts have replaced those faces, so the next run need not look.
+        if stored.part.index:
+            stored.part.index.newest_lacking = None
+        else:
+            stored.part.newest = None
+    return is_lacking & (tagged >= results.manifest.indexing.oldest_kept())
+
+
+def _update_matches(
+    results: Results,
+    stored: PartPaths,
+    is_wanted: np.ndarray,
+    needs_worker: np.ndarray,
+    model: Model,
+    changes: dict[str, GalleryChange],
+    resolver: NameResolver,
+) -> tuple[np.ndarray, Counter[str]]:
+    """Rewrites a part's matches, and returns the rows that need a worker and the counts of those matched."""
+    part, current = stored.part, model.manifest.gallery
+    old = read_part(results.root, part, [*MATCHES.names, "vector"])
+    new, is_matched, is_in_doubt = (
+        old.select(MATCHES.names),
+        np.zeros(len(old), bool),
+        np.zeros(len(old), bool),
+    )
+    is_beaten = np.zeros(len(old), bool)
+    for gallery in set(part.galleries) - {current}:
+        in_gallery = is_wanted & is_among(old["gallery"], [gallery])
+        if not (change := changes.get(gallery)):
+            is_in_doubt |= in_gallery
+            continue
+        can_be_matched = in_gallery & change.can_be_matched(old)
+        if can_be_matched.any():
+            new, beaten = change.with_newcomers(new, old["vector"], can_be_matched)
+            is_matched, is_beaten = is_matched | can_be_matched, is_beaten | beaten
+        if (rest := in_gallery & ~can_be_matched).any():
+            is_in_doubt[rest] = change.may_change(old.filter(rest))
+
+    holds = is_wanted & as_mask(pc.not_equal(old["gallery"], current)) & ~is_in_doubt
+    if holds.any():
+        new = with_column(new, "gallery", pc.if_else(holds, current, old["gallery"]))
+        part.matches = results.write("matches", new)
+    part.galleries = galleries_of(new.filter(stored.of_rows(stored.is_current)))
+    needs_worker = needs_worker | is_in_doubt
+    if not is_matched.any():
+        return needs_worker, Counter()
+
+    faces = read_part(results.root, part, _FACE_COLUMNS)
+
+    def decided(matches: pa.Table, is_chosen: np.ndarray) -> pa.Table:
+        rows = pa.table(
+            [*faces.columns, *matches.select(MATCHES.names).columns], [*_FACE_COLUMNS, *MATCHES.names]
         )
-        if difference.newcomer_cosines is None:
-            return departed.to_numpy()
-        manifest, scores = self._model.manifest, faces["score"].to_numpy()
-        unnamed = ~decide_naming(scores, manifest.threshold.value).named
-        # To take a named face, a newcomer must be as near to it as its person is. Those two then have
-        # a cosine of about the score squared, give or take the scatter of what is left of each.
-        least = scores**2 - _DEVIATIONS * manifest.scoring.impostor_spread * (1 - scores**2)
-        classes = self._model.classes_of(faces["candidate_id"]).fill_null(0).to_numpy()
-        return departed.to_numpy() | unnamed | (difference.newcomer_cosines[classes] >= least)
+        return resolver.decide(rows if is_chosen.all() else rows.filter(is_chosen))
 
-    def _compare(self, gallery: str) -> _Difference | None:
-        """Returns how the model differs from an older gallery, or None if none of its matches can be kept."""
-        model, naming = self._model, self._results.manifest.namings.get(gallery)
-        if not naming or naming.training != model.manifest.id:
-            return None
-        old = read_table(self._results.root, naming.people)
-        new = model.active_people(["person_id", "enrolment"])
-        keys = [
-            pc.binary_join_element_wise(people["person_id"], people["enrolment"], " ")
-            for people in (old, new)
-        ]
-        departed = old["person_id"].filter(pc.invert(pc.is_in(*keys)))
-        arrived = model.classes_of(new["person_id"].filter(pc.invert(pc.is_in(*keys[::-1])))).to_numpy()
-        if len(arrived) > _MOST_NEWCOMERS:
-            return None
-        newcomer_cosines = (
-            np.concatenate(list(self._nearest_cosines(model.centres(arrived)))) if len(arrived) else None
-        )
-        return _Difference(departed.combine_chunks(), newcomer_cosines)
+    results.note(differences(decided(old, is_beaten), decided(new, is_beaten)))
+    is_finished = is_matched & ~stored.of_rows(_any_of_file(stored, needs_worker))
+    return needs_worker, tally(decided(new, is_finished), rescored=True)
 
-    def _nearest_cosines(self, newcomers: np.ndarray) -> Iterator[np.ndarray]:
-        for chunk in self._model.manifest.chunks:
-            centres = chunk.read_file(self._model.root, "centres")[0]
-            for block in np.array_split(centres, -(-len(centres) // 4096)):
-                yield (block.astype(np.float32) @ newcomers.T).max(1)
+
+def _any_of_file(stored: PartPaths, flags: np.ndarray) -> np.ndarray:
+    """Returns, for each of a part's files, whether any of its rows has the flag."""
+    rows = stored.files["rows"].to_numpy()
+    return np.logical_or.reduceat(flags, rows.cumsum() - rows)

@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client import Counter as Metric
 
+from oneshot_dist.formats.results.columns import DONE, is_among, joined, run_bounds
+
 _FACES_FOR_A_SHARE = 1000
-_DONE = ("ok", "no_faces")
+_STATUS = "status "  # begins the key under which a status is tallied
 _USUAL_FAILURES = ("corrupt", "unsupported", "unreadable", "empty", "too_large", "crashed")
 # The counts that are also metrics, with the name and the meaning of each metric.
 _TOTALS = {
@@ -18,6 +20,7 @@ _TOTALS = {
     "named": ("named_faces", "Faces that were given a name"),
     "review": ("review_faces", "Faces in the review band"),
     "agreed": ("agreed_faces", "Faces for which both classifiers chose the same person"),
+    "moved": ("moved_files", "Files that were recognised at a new path, or came back"),
     "removed": ("removed_files", "Files whose tags were retracted"),
     "kept": ("kept_files", "Files that were out of reach, and kept their tags"),
     "unreadable_folders": ("unreadable_folders", "Folders that could not be listed"),
@@ -42,27 +45,18 @@ class Counts:
         )
         self._share.set(math.nan)
         self._progress.set(time.time())
-        for status in (*_DONE, "unchanged", *_USUAL_FAILURES):  # a series that starts above zero has no rate
+        for status in (*DONE, "unchanged", *_USUAL_FAILURES):  # a series that starts above zero has no rate
             self._files.labels(status)
 
-    def committed(self, rows: pa.Table, seconds: Counter[str]) -> None:
-        """Counts rows that have their decisions and were just committed. A tar's members count as files."""
-        is_old_failure = pc.field("rescored") & ~pc.field("status").isin(_DONE)
-        images = rows.filter(~is_old_failure).group_by(["path", "member", "status", "rescored"]).aggregate([])
-        for group in images["status"].value_counts().to_pylist():
-            self.of["scored" if group["values"] in _DONE else "failed"] += group["counts"]
-            self._files.labels(group["values"]).inc(group["counts"])
-        self.of["rescored"] += len(images.filter(images["rescored"]))
-        for key, flags in (
-            ("faces", pc.is_valid(rows["face_id"])),
-            ("named", pc.is_valid(rows["person_id"])),
-            ("review", pc.equal(rows["decision"], "review")),
-            ("agreed", pc.equal(rows["candidate_id"], rows["ntuple_candidate_id"])),
-        ):
-            self.add(key, pc.sum(flags, min_count=0).as_py())
-        # Back-fill is left out of the share named, since its faces are mostly strangers.
-        new = rows.filter(pc.field("face_id").is_valid() & ~pc.field("rescored"))
-        self.of.update(new_faces=len(new), new_named=len(new) - new["person_id"].null_count)
+    def committed(self, counts: Counter[str], seconds: Counter[str]) -> None:
+        """Takes the `tally` of rows that were just committed, and the seconds that each stage spent on them."""
+        for key, count in counts.items():
+            if key.startswith(_STATUS):
+                self._files.labels(key.removeprefix(_STATUS)).inc(count)
+            elif key in _TOTALS:
+                self.add(key, count)
+            else:
+                self.of[key] += count
         if self.of["new_faces"] >= _FACES_FOR_A_SHARE:
             self._share.set(self.of["new_named"] / self.of["new_faces"])
         for stage, spent in seconds.items():
@@ -83,5 +77,29 @@ class Counts:
         self._files.labels("unchanged").inc(files)
 
     def summary(self) -> dict[str, int]:
-        files = "scored", "rescored", "unchanged", "failed", "kept", "removed", "left"
+        files = "scored", "rescored", "moved", "unchanged", "failed", "kept", "removed", "left"
         return {name: self.of[name] for name in (*files, "unreadable_folders", "faces", "named", "review")}
+
+
+def tally(rows: pa.Table, rescored: bool) -> Counter[str]:
+    """Counts rows that have their decisions. A tar's members count as files."""
+    if rescored:  # Back-fill did not try a tar's failed members again.
+        rows = rows.filter(is_among(rows["status"], DONE))
+    counts: Counter[str] = Counter()
+    images = rows["path"] if rows["member"].null_count == len(rows) else joined(rows["path"], rows["member"])
+    for group in rows["status"].take(run_bounds(images)[:-1]).value_counts().to_pylist():
+        counts["scored" if group["values"] in DONE else "failed"] += group["counts"]
+        counts[_STATUS + group["values"]] = group["counts"]
+    for key, flags in (
+        ("faces", pc.is_valid(rows["face_id"])),
+        ("named", pc.is_valid(rows["person_id"])),
+        ("review", pc.equal(rows["decision"], "review")),
+        ("agreed", pc.equal(rows["candidate_id"], rows["ntuple_candidate_id"])),
+    ):
+        counts[key] = pc.sum(flags, min_count=0).as_py()
+    # Back-fill is left out of the share named, since its faces are mostly strangers.
+    if rescored:
+        counts["rescored"] = counts["scored"]
+    else:
+        counts.update(new_faces=counts["faces"], new_named=counts["named"])
+    return counts

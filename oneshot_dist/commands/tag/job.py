@@ -6,26 +6,32 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from oneshot_dist.commands.tag.backfill import plan_backfill
+from oneshot_dist.commands.tag.committer import Committer
+from oneshot_dist.commands.tag.comparison import PENDING
 from oneshot_dist.commands.tag.corpus import list_corpus
 from oneshot_dist.commands.tag.counts import Counts
 from oneshot_dist.commands.tag.deadline import seconds_until
-from oneshot_dist.commands.tag.manifests import FILES
-from oneshot_dist.commands.tag.planning import FILES_A_BUCKET, plan_run
+from oneshot_dist.commands.tag.planning import Planner, TagPlan
 from oneshot_dist.commands.tag.queue import Queue
-from oneshot_dist.commands.tag.result_writer import ResultWriter
 from oneshot_dist.commands.tag.scoring import score
-from oneshot_dist.commands.tag.spill import Spill
+from oneshot_dist.commands.tag.spill import Listing, Spill
 from oneshot_dist.errors import OneShotError, PartlyFailedError
 from oneshot_dist.execution.metrics import published
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.formats.results.run import running
+from oneshot_dist.formats.results.changes import prune_feed
+from oneshot_dist.formats.results.columns import LISTED
+from oneshot_dist.formats.results.compaction import compact
+from oneshot_dist.formats.results.index import set_indexing
+from oneshot_dist.formats.results.run import Run, running
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.spec.tag import TagSpec
 
 _FEW_FAILURES = 4
+_LONG_BACKFILL = 1000  # files
 
 
 def run(spec: TagSpec) -> dict[str, Any]:
@@ -38,33 +44,41 @@ def run(spec: TagSpec) -> dict[str, Any]:
     with (
         running(root) as tag_run,
         published("tag", root, spec.metrics) as registry,
-        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory() as scratch_folder,
     ):
-        results, counts = tag_run.results, Counts(registry)
+        results, counts, scratch = tag_run.results, Counts(registry), Path(scratch_folder)
         unreadable_folders: list[str] = []
-        listing = Spill(Path(scratch), list_corpus(corpus, [root, model.root], unreadable_folders), FILES)
-        _require_same_corpus(results, corpus, listing.rows)
+        listing = Listing(scratch, list_corpus(corpus, [root, model.root], unreadable_folders), LISTED)
+        if not listing.files:
+            raise OneShotError(f"{corpus}: no photos found")
         model.record_use("results", root)
         tag_run.adopt(model, spec.min_face)
+        set_indexing(results, spec.index, spec.index_days, model.manifest.embedder_id)
+        prune_feed(results, spec.feed_days)
 
-        while listing.rows > FILES_A_BUCKET * len(results.buckets):
-            results.double_buckets()
-        plan = plan_run(results, listing, unreadable_folders, detector_choice.name, spec, Path(scratch))
-        if corpus.is_folder():
-            results.manifest.corpus = corpus.url
-        counts.add("kept", plan.kept)
+        plan = Planner(results, spec, detector_choice.name, scratch).plan(listing, unreadable_folders, end)
+        tag_run.commit_if_changed()
+        for key, count in (("moved", plan.moved), ("removed", plan.removed), ("kept", plan.kept)):
+            counts.add(key, count)
         counts.add("unreadable_folders", len(unreadable_folders))
 
-        writer = ResultWriter(tag_run, model, counts, spec.commit_seconds, spec.keep_embeddings_days)
-        writer.expire_embeddings()
-        for paths in plan.gone:
-            writer.retract(paths)
-        queue = Queue(plan, results, model, spec)
-        done = score(queue, writer, model, detector_choice, spec, end)
-        tag_run.drop_unused_namings()
+        to_rescore = Spill(scratch, PENDING)
+        rematched = plan_backfill(tag_run, model, plan.pending, to_rescore, counts, end)
+        _advise_on_index(results, to_rescore.rows.total())
+        counts.waiting(plan.pending.rows.total() + to_rescore.rows.total())
+        counts.unchanged(max(0, plan.listed - plan.moved - rematched - counts.of["left"]))
 
-        counts.unchanged(max(0, plan.listed - queue.files))
-        counts.waiting(queue.files - done)
+        committer = Committer(tag_run, model, counts, spec.commit_seconds)
+        score(
+            Queue(results, plan.pending, to_rescore, spec),
+            committer,
+            results,
+            model,
+            detector_choice,
+            spec,
+            end,
+        )
+        _tidy_up(tag_run, plan, committer)
         summary = counts.summary() | {
             "run": results.manifest.run,
             "model_version": model.version,
@@ -72,6 +86,30 @@ def run(spec: TagSpec) -> dict[str, Any]:
         }
         _require_few_failures(counts, spec.max_failed, summary)
     return summary
+
+
+def _tidy_up(tag_run: Run, plan: TagPlan, committer: Committer) -> None:
+    """Merges parts, and marks the buckets that the next run can pass over if their listing is the same."""
+    compact(tag_run.results, plan.overwritten | committer.overwritten)
+    for bucket, digest in plan.digests.items():
+        if committer.settled[bucket] == plan.pending.rows[bucket]:
+            tag_run.results.manifest.buckets[bucket].listing = digest
+    tag_run.commit_if_changed()
+    tag_run.drop_unused_namings()
+
+
+def _advise_on_index(results: Results, files_to_read: int) -> None:
+    manifest = results.manifest
+    if not manifest.indexing and any(part.index for part in manifest.parts()):
+        notice(
+            "warning: these results hold embeddings that an earlier release kept. "
+            "Add --index to go on keeping them, or --no-index to delete them"
+        )
+    elif not manifest.indexing and files_to_read >= _LONG_BACKFILL:
+        notice(
+            f"The model has changed, so {files_to_read:,} files must be read again. With --index the results "
+            "would keep a vector of every face, strangers' too, and adding people would need no image"
+        )
 
 
 def _require_few_failures(counts: Counts, most: float, summary: dict[str, Any]) -> None:
@@ -89,13 +127,3 @@ def _open_model(spec: TagSpec) -> Model:
     if model.manifest.threshold.value is None:
         notice(f"warning: this model names nobody: {model.manifest.threshold.basis}")
     return model
-
-
-def _require_same_corpus(results: Results, corpus: Location, files: int) -> None:
-    if not files:
-        raise OneShotError(f"{corpus}: no photos found")
-    if corpus.is_folder() and results.manifest.corpus not in (None, corpus.url):
-        raise OneShotError(
-            f"{results.root}: holds the results of {results.manifest.corpus}; "
-            "give another corpus its own --out"
-        )

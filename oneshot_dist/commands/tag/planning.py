@@ -1,67 +1,192 @@
-"""Plans a run, by finding which files are new, changed or gone."""
+"""Plans a run: finds the files that are new, changed, moved or gone, and stores the moves and retractions."""
 
-from collections.abc import Iterator
+import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oneshot_dist.commands.tag.comparison import PENDING, SearchSettings, compare_bucket, pending_files
+from oneshot_dist.commands.tag.moves import MoveFinder, moved_rows
 from oneshot_dist.commands.tag.retraction import Retractions
-from oneshot_dist.commands.tag.spill import Spill
+from oneshot_dist.commands.tag.spill import Listing, Spill
+from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.results.bucket_tasks import map_buckets
+from oneshot_dist.formats.results.changes import differences
+from oneshot_dist.formats.results.columns import (
+    GONE,
+    INDEXED_ROWS,
+    conformed,
+    is_among,
+    paths_table,
+)
+from oneshot_dist.formats.results.compaction import grow_buckets
+from oneshot_dist.formats.results.manifest import DAY, AbsentPart
+from oneshot_dist.formats.results.parts import write_part
 from oneshot_dist.formats.results.snapshot import Results
+from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.spec.tag import TagSpec
 
 FILES_A_BUCKET = 250_000
+_UNLISTED = pa.schema({"path": pa.string()})
 
 
 @dataclass
 class TagPlan:
-    """What a run has to do. The lists of files to score are on disk, in one file for each bucket."""
+    """What a run has to search, and what planning it has already done."""
 
-    folder: Path
+    pending: Spill  # by bucket, the files to search
+    digests: dict[int, str] = field(default_factory=dict)  # of the buckets that the run can finish
+    overwritten: set[int] = field(default_factory=set)  # the buckets in which rows have been replaced
     listed: int = 0
-    pending: int = 0
+    moved: int = 0  # files that were recognised at a new path, or that came back
+    removed: int = 0
     kept: int = 0  # unlisted files that keep their tags, because their folder is out of reach
-    gone: list[pa.Array] = field(default_factory=list)
-    galleries: list[set[str]] = field(default_factory=list)  # the galleries of each bucket's matches
-
-    def files(self, bucket: int) -> pa.Table:
-        """Returns a bucket's files to score: `path`, `size`, `stamp`, and `known` if it has stored rows."""
-        return pa.ipc.open_stream(pa.OSFile(str(self.folder / f"pending-{bucket}"))).read_all()
-
-    def all_files(self) -> Iterator[pa.Table]:
-        return map(self.files, range(len(self.galleries)))
 
 
-def plan_run(
+class Planner:
+    """Changes the results' manifest as it plans. The caller commits it."""
+
+    def __init__(self, results: Results, spec: TagSpec, detector: str, scratch: Path) -> None:
+        self._results, self._spec, self._scratch = results, spec, scratch
+        self._corpus, self._settings = Location.of(spec.corpus), SearchSettings(detector, spec.retry_failed)
+        self._plan, self._unlisted = TagPlan(Spill(scratch, PENDING)), Spill(scratch, _UNLISTED)
+        self._stored_files = 0
+
+    def plan(self, listing: Listing, unreadable_folders: list[str], end: float) -> TagPlan:
+        self._prepare(listing)
+        self._compare(listing)
+        former_root = self._former_root()
+        finder = MoveFinder(
+            self._results, self._scratch, (former_root, self._corpus.url) if former_root else None, end
+        )
+        finder.find(self._plan.pending, self._unlisted)
+
+        retractions, missing = Retractions(self._spec, unreadable_folders, former_root), 0
+        for bucket in self._unlisted.rows if finder.is_complete else ():
+            unlisted = self._unlisted.read(bucket)["path"]
+            is_moved = is_among(unlisted, finder.moves.read(bucket)["source"])
+            retractions.add(unlisted, is_moved)
+            missing += int((~is_moved).sum())
+        if finder.is_complete:
+            self._set_corpus(former_root, missing)
+            retractions.decide(self._stored_files)
+        self._plan.kept = retractions.kept
+        # Until every file has been hashed, there is no telling which of the unlisted ones have moved.
+        self._store(finder.moves, retractions if finder.is_complete else None)
+        return self._plan
+
+    def _prepare(self, listing: Listing) -> None:
+        manifest, count = self._results.manifest, len(self._results.buckets)
+        manifest.extra_columns = list(dict.fromkeys(manifest.extra_columns) | listing.extra_columns)
+        for bucket in manifest.buckets:
+            bucket.absent = [
+                part for part in bucket.absent if part.since > time.time() - self._spec.absent_days * DAY
+            ]
+        while listing.files > FILES_A_BUCKET * count:
+            count *= 2
+        if count > len(manifest.buckets):
+            grow_buckets(self._results, count)
+
+    def _compare(self, listing: Listing) -> None:
+        results, plan = self._results, self._plan
+
+        def listed(bucket: int) -> tuple[pa.Table, SearchSettings]:
+            return listing.read(bucket, len(results.buckets)), self._settings
+
+        for bucket, comparison in map_buckets(results, compare_bucket, results.buckets, listed):
+            plan.digests[bucket] = comparison.digest
+            plan.pending.add(bucket, comparison.pending)
+            self._unlisted.add(bucket, comparison.unlisted)
+            plan.listed += comparison.listed
+            self._stored_files += comparison.stored
+
+    def _former_root(self) -> str | None:
+        """Returns the folder of the stored files, if the corpus is a folder that lies outside it."""
+        stored = self._results.manifest.corpus
+        is_elsewhere = stored and self._corpus.is_folder() and not self._corpus.is_within(Location(stored))
+        return stored if is_elsewhere else None
+
+    def _set_corpus(self, former_root: str | None, missing: int) -> None:
+        manifest = self._results.manifest
+        if former_root and missing > self._stored_files / 2:
+            raise OneShotError(
+                f"{self._results.root}: holds the results of {former_root}, and {self._corpus} has only "
+                f"{self._stored_files - missing:,} of those {self._stored_files:,} files; "
+                "give another corpus its own --out"
+            )
+        if former_root:
+            manifest.former_corpora = list(dict.fromkeys([*manifest.former_corpora, former_root]))
+        if former_root or (not manifest.corpus and self._corpus.is_folder()):
+            manifest.corpus = self._corpus.url
+
+    def _store(self, moves: Spill, retractions: Retractions | None) -> None:
+        """Stores the moves and the retractions, and leaves as pending only the files that need a search."""
+        results, plan = self._results, self._plan
+        arrivals, gone = Spill(self._scratch, INDEXED_ROWS), Spill(self._scratch, _UNLISTED)
+        for bucket, rows in map_buckets(
+            results, moved_rows, moves.rows, lambda bucket: (moves.read(bucket),)
+        ):
+            arrivals.add_all(results.split(rows))
+            plan.moved += len(
+                moves.read(bucket).filter((pc.field("path") != pc.field("source")) | pc.field("absent"))
+            )
+        for bucket in self._unlisted.rows:
+            unlisted = self._unlisted.read(bucket)
+            if retractions:
+                gone.add(bucket, unlisted.filter(retractions.is_gone(unlisted["path"])))
+            if gone.rows[bucket] < len(unlisted):
+                del plan.digests[bucket]
+        if not (changed := {*arrivals.rows, *gone.rows}):
+            return
+
+        def changes(bucket: int) -> tuple[pa.Table, ...]:
+            return (
+                arrivals.read(bucket),
+                gone.read(bucket),
+                moves.read(bucket).select(["source"]),
+                pending.read(bucket),
+            )
+
+        pending, plan.pending = plan.pending, Spill(self._scratch, PENDING)
+        plan.pending.add_all((bucket, pending.read(bucket)) for bucket in pending.rows.keys() - changed)
+        store = partial(_store_in_bucket, resolver=NameResolver(results), settings=self._settings)
+        for bucket, (to_search, removed) in map_buckets(results, store, changed, changes):
+            plan.pending.add(bucket, to_search)
+            plan.removed += removed
+        plan.overwritten = changed
+
+
+def _store_in_bucket(
     results: Results,
-    listing: Spill,
-    unreadable_folders: list[str],
-    detector: str,
-    spec: TagSpec,
-    folder: Path,
-) -> TagPlan:
-    plan, retractions = TagPlan(folder), Retractions(spec, unreadable_folders)
-    is_settled = pc.field("status") != "unreadable"
-    if spec.retry_failed:
-        is_settled = pc.field("status").isin(["ok", "no_faces"])
-    for bucket in results.buckets:
-        listed = listing.read(bucket, len(results.buckets))
-        files = listed.take(pc.index_in(listed["path"].unique(), listed["path"]))  # a manifest may repeat one
-        rows = results.read(bucket, ["path", "size", "stamp", "detector", "status", "gallery"])
-        stored = rows.filter(is_settled & (pc.field("detector") == detector))
-        stored = stored.select(["size", "stamp"]).take(pc.index_in(files["path"], stored["path"]))
-        same = pc.and_(pc.equal(stored["size"], files["size"]), pc.equal(stored["stamp"], files["stamp"]))
-        if len(unsettled := rows.filter(~is_settled)):  # a tar has rows of both kinds
-            same = pc.and_not(same, pc.is_in(files["path"], unsettled["path"]))
-        pending, paths = files.filter(pc.invert(same.fill_null(False))).sort_by("path"), rows["path"].unique()
-        pending = pending.append_column("known", pc.is_in(pending["path"], paths))
-        with pa.ipc.new_stream(str(folder / f"pending-{bucket}"), pending.schema) as stream:
-            stream.write_table(pending)
-        retractions.add(rows, files["path"])
-        plan.galleries.append(set(rows["gallery"].unique().drop_null().to_pylist()))
-        plan.listed, plan.pending = plan.listed + len(files), plan.pending + len(pending)
-    plan.gone = retractions.gone(plan.all_files())
-    plan.kept = retractions.kept
-    return plan
+    bucket: int,
+    arrivals: pa.Table,
+    gone: pa.Table,
+    moves: pa.Table,
+    pending: pa.Table,
+    resolver: NameResolver,
+    settings: SearchSettings,
+) -> tuple[pa.Table, int]:
+    """Returns the files that must still be searched, and the number that are gone without having moved."""
+    replaced = pa.concat_tables([gone, arrivals.select(["path"])])["path"]
+    old = results.read(bucket, paths=replaced)
+    results.note(differences(resolver.decide(old), resolver.decide(arrivals)))
+    tombstones = conformed(gone.append_column("status", pa.repeat(GONE, len(gone))), INDEXED_ROWS)
+    results.append(bucket, pa.concat_tables([arrivals, tombstones]))
+
+    removed = gone["path"].filter(~is_among(gone["path"], moves["source"]))
+    if len(removed):
+        part = write_part(results.root, old.filter(is_among(old["path"], removed)))
+        results.manifest.buckets[bucket].absent.append(AbsentPart(**dict(part), since=time.time()))
+
+    # A file that has taken stored rows may still need a search, as when the detector has changed too.
+    arrived = paths_table(arrivals)
+    has_arrived = is_among(pending["path"], arrived["path"])
+    recognised = pending.filter(has_arrived)
+    recognised = pending_files(
+        recognised, arrived.take(pc.index_in(recognised["path"], arrived["path"])), settings
+    )
+    return pa.concat_tables([pending.filter(~has_arrived), recognised]), len(removed)

@@ -1,70 +1,65 @@
-"""Orders the files that a run may score: new ones first, and then back-fill."""
+"""Orders the files that a run may score, new ones first and then back-fill, and cuts them into blocks."""
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+import math
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from oneshot_dist.commands.tag.backfill import Backfill
-from oneshot_dist.commands.tag.planning import TagPlan
-from oneshot_dist.formats.model.version import Model
+from oneshot_dist.commands.tag.blocks import with_stored_rows
+from oneshot_dist.commands.tag.spill import Spill
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.spec.tag import TagSpec
 
-_BYTES_A_FILE = 1 << 20  # Larger files go in smaller batches, so that even a few reach every worker.
+_BYTES_A_FILE = 1 << 20  # A larger file counts as several, so that even a few videos reach every worker.
+_FIRST_BLOCK = {"cpu": 32, "cuda": 256}
+_LARGEST_BLOCK = 16_384
+_BLOCK_SECONDS = 20  # A longer block costs the driver less, but a run that is stopped loses more.
+_BLOCKS_A_REPLICA = 4  # at least, in what is left, so that the workers finish together
 
 
 class Queue:
-    """Hands out files up to the run's limits.
+    """Hands out files up to the run's limits. `files` is how many that is."""
 
-    `files` counts all the files that are known so far to need scoring, even beyond those limits.
-    """
+    def __init__(self, results: Results, to_search: Spill, to_rescore: Spill, spec: TagSpec) -> None:
+        self._results = results.copy()  # Blocks are made on another thread, while the run commits.
+        searched = min(to_search.rows.total(), spec.limit or math.inf)
+        rescored = min(to_rescore.rows.total(), spec.backfill, (spec.limit or math.inf) - searched)
+        self._sources = (to_search, int(searched), False), (to_rescore, int(rescored), True)
+        self.files = self._unsent = int(searched + rescored)
+        self._block_seconds = min(_BLOCK_SECONDS, spec.commit_seconds / 4)
+        self._seconds_a_file = math.inf
 
-    def __init__(self, plan: TagPlan, results: Results, model: Model, spec: TagSpec) -> None:
-        self._plan, self._backfill, self._gallery = plan, Backfill(results, model), model.manifest.gallery
-        self._remaining, self._backfill_limit = spec.limit or np.inf, spec.backfill
-        self.files = plan.pending
-        backfills = spec.backfill and any(galleries - {self._gallery} for galleries in plan.galleries)
-        self.most_files = min(self._remaining, plan.listed if backfills else plan.pending)
+    def total_bytes(self) -> int:
+        return sum(int(files["size"].to_numpy().sum()) for _, files, _ in self._tables())
 
-    def tables(self) -> Iterator[pa.Table]:
-        for files in self._plan.all_files():
-            if len(files := self._take(files, self._remaining)):
-                yield files
-        self._remaining = min(self._remaining, self._backfill_limit)
-        for bucket, galleries in enumerate(self._plan.galleries):
-            if galleries - {self._gallery}:
-                rows = self._backfill.outdated(bucket, self._plan.files(bucket)["path"])
-                self.files += len(rows["path"].unique())
-                if len(rows := self._take(rows, self._remaining)):
-                    yield self._backfill.with_embeddings(bucket, rows)
+    def record_speed(self, weight: int, seconds: float) -> None:
+        """Takes a finished block's weight in files and its seconds, by which later blocks are sized."""
+        self._seconds_a_file = max(seconds / weight, 1e-9)
 
-    def _take(self, rows: pa.Table, most: float) -> pa.Table:
-        bounds = _file_bounds(rows)
-        taken = int(min(len(bounds) - 1, most))
-        self._remaining -= taken
-        return rows[: bounds[taken]]
+    def blocks(self, device: str, replicas: int) -> Iterator[pa.Table]:
+        for bucket, files, rescored in self._tables():
+            files = with_stored_rows(self._results, bucket, files, rescored)
+            ends, start = file_weights(files).cumsum(), 0
+            while start < len(files):
+                most = min(
+                    self._block_seconds / self._seconds_a_file, self._unsent / (_BLOCKS_A_REPLICA * replicas)
+                )
+                size = max(_FIRST_BLOCK[device], min(most, _LARGEST_BLOCK))
+                end = max(
+                    start + 1, int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right"))
+                )
+                yield files.take(np.arange(start, end))  # A slice would be sent with all of its table.
+                self._unsent, start = self._unsent - (end - start), end
 
-
-def in_batches(rows: pa.Table, files: int) -> Iterable[pa.Table]:
-    """Splits rows into batches of up to `files` files.
-
-    A file's rows stay together, and a large file, such as a video, gets a batch to itself.
-    """
-    bounds = _file_bounds(rows)
-    cuts, batch_bytes = [0], 0
-    for number, size in enumerate(rows["size"].take(bounds[:-1]).to_pylist()):
-        if number > cuts[-1] and (number - cuts[-1] == files or batch_bytes + size > files * _BYTES_A_FILE):
-            cuts, batch_bytes = [*cuts, number], 0
-        batch_bytes += size
-    return (rows[bounds[start] : bounds[stop]] for start, stop in pairwise([*cuts, len(bounds) - 1]))
+    def _tables(self) -> Iterator[tuple[int, pa.Table, bool]]:
+        for spill, remaining, rescored in self._sources:
+            for bucket in sorted(spill.rows):
+                if remaining:
+                    files = spill.read(bucket).sort_by("path")[:remaining]
+                    remaining -= len(files)
+                    yield bucket, files, rescored
 
 
-def _file_bounds(rows: pa.Table) -> np.ndarray:
-    """Returns the row at which each file starts, and then the number of rows."""
-    paths = rows["path"]
-    if not len(rows):
-        return np.zeros(1, int)
-    return np.r_[0, 1 + np.flatnonzero(pc.not_equal(paths[1:], paths[:-1]).to_numpy()), len(rows)]
+def file_weights(files: pa.Table) -> np.ndarray:
+    return np.maximum(1, files["size"].to_numpy() // _BYTES_A_FILE)

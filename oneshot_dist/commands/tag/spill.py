@@ -1,30 +1,66 @@
-"""Spills a table of any length to the local disk by hash of its paths, to be read a bucket at a time."""
+"""Holds a table of any length on the local disk, in numbered partitions that are read one at a time."""
 
+import tempfile
+from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
 
-from oneshot_dist.formats.results.snapshot import path_hashes, split_by_hash
+from oneshot_dist.formats.results.columns import path_hashes, split_by_hash
 
-_PARTITIONS = 256  # Bucket counts are powers of two, so any count up to this divides it.
+_LISTING_PARTITIONS = 256  # Bucket counts are powers of two, so any count up to this divides it.
 
 
 class Spill:
-    def __init__(self, folder: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
-        self._folder, self._schema, self.rows = folder, schema, 0
-        with ExitStack() as files:
-            writers = {}
-            for table in tables:
-                self.rows += len(table)
-                for key, rows in split_by_hash(table, path_hashes(table["path"]), _PARTITIONS):
-                    if key not in writers:
-                        writers[key] = files.enter_context(pa.ipc.new_stream(str(folder / str(key)), schema))
-                    writers[key].write_table(rows)
+    def __init__(self, scratch: Path, schema: pa.Schema) -> None:
+        self._folder, self._schema = Path(tempfile.mkdtemp(dir=scratch)), schema
+        self._empty = schema.empty_table()
+        self.rows: Counter[int] = Counter()  # in each partition that has any
+
+    def add(self, partition: int, table: pa.Table) -> None:
+        if not len(table):
+            return
+        # No file is held open, since there may be more partitions than a process may have open files.
+        with (self._folder / str(partition)).open("ab") as stream:
+            if partition not in self.rows:
+                stream.write(self._schema.serialize())
+            for batch in table.select(self._schema.names).cast(self._schema).to_batches():
+                stream.write(batch.serialize())
+        self.rows[partition] += len(table)
+
+    def add_all(self, groups: Iterable[tuple[int, pa.Table]]) -> None:
+        for partition, table in groups:
+            self.add(partition, table)
+
+    def read(self, partition: int) -> pa.Table:
+        if partition not in self.rows:
+            return self._empty
+        with pa.OSFile(str(self._folder / str(partition))) as file:
+            return pa.ipc.open_stream(file).read_all().combine_chunks()
+
+
+class Listing:
+    """A corpus's files, which can be read by bucket however many buckets they turn out to need."""
+
+    def __init__(self, scratch: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
+        self._spill = Spill(scratch, schema.append(pa.field("hash", pa.uint32())))
+        self.extra_columns: dict[str, None] = {}  # in the order in which they were first seen
+        for files in tables:
+            hashes = path_hashes(files["path"])
+            self._spill.add_all(
+                split_by_hash(files.append_column("hash", [hashes]), hashes, _LISTING_PARTITIONS)
+            )
+            for extras in files["extras"].chunks:
+                self.extra_columns |= dict.fromkeys(extras.keys.unique().to_pylist())
+        self.files = self._spill.rows.total()
 
     def read(self, bucket: int, buckets: int) -> pa.Table:
-        files = (self._folder / str(key) for key in range(bucket % _PARTITIONS, _PARTITIONS, buckets))
-        partitions = [pa.ipc.open_stream(pa.OSFile(str(file))).read_all() for file in files if file.exists()]
-        rows = pa.concat_tables([self._schema.empty_table(), *partitions]).combine_chunks()
-        return rows if buckets <= _PARTITIONS else rows.filter(path_hashes(rows["path"]) % buckets == bucket)
+        """Returns a bucket's files, with the `hash` of each one's path."""
+        partitions = range(bucket % _LISTING_PARTITIONS, _LISTING_PARTITIONS, buckets)
+        files = pa.concat_tables(map(self._spill.read, partitions))
+        return (
+            files
+            if buckets <= _LISTING_PARTITIONS
+            else files.filter(files["hash"].to_numpy() % buckets == bucket)
+        )

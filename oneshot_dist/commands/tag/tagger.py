@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import cv2
@@ -19,24 +19,27 @@ import torch
 from torch import Tensor
 
 from oneshot_dist.commands.tag.appearances import appearances
+from oneshot_dist.commands.tag.blocks import stored_rows
+from oneshot_dist.commands.tag.queue import file_weights
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.faces.detect.geometry import Faces
 from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.faces.recrop import recrop
-from oneshot_dist.files.media import Image, is_tar, read_images
+from oneshot_dist.files.media import Image, file_hash, is_tar, read_images
 from oneshot_dist.files.video import is_video, sampled_frames
-from oneshot_dist.formats.results.snapshot import DETECTIONS
+from oneshot_dist.formats.results.columns import DETECTIONS, LISTED, run_bounds
+from oneshot_dist.formats.results.index import decode_vectors
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch, Row
 from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.recognize.extractor import EmbeddedFaces, FaceExtractor
 from oneshot_dist.recognize.gpu_search import GpuFaceSearch
 from oneshot_dist.recognize.scoring.scorer_plan import ScorerPlan
-from oneshot_dist.recognize.scoring.scorer_stage import FEATURE, Scorer
+from oneshot_dist.recognize.scoring.scorer_stage import Scorer
 
 Found = tuple[list[Row], list[Tensor]]  # rows, and in their order the features of those that are faces
 
-_FOUND = pa.schema([*DETECTIONS, ("known", pa.bool_()), ("rescored", pa.bool_())])
+_FILES_A_PASS = 256  # A block may hold more files than fit in memory.
 _READERS = 16
 _GROUP_BYTES = 32 << 20
 
@@ -60,32 +63,38 @@ class Tagger:
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def __call__(self, work: pa.Table) -> pa.Table:
-        """Returns the result rows for `work`, which holds files to search or stored rows to score again."""
+        """Returns the result rows for `work`, a block of files to search or to score again."""
         self._seconds.clear()
         rows, features = [], [self._extractor.no_features]
-        process = self._rescore if FEATURE in work.column_names else self._search_files
-        for new_rows, new_features in process(work.to_pylist()):
-            rows += new_rows
-            features += new_features
+        for files in _passes(work):
+            if files["rescored"][0].as_py():
+                found_by_file = self._rescore(stored_rows(files).to_pylist())
+            else:
+                found_by_file = self._search_files(files.select(LISTED.names).to_pylist())
+            for new_rows, new_features in found_by_file:
+                rows += new_rows
+                features += new_features
         with self._timed("match"):
             is_face = np.array([row.get("face_id") is not None for row in rows], bool)
-            table = pa.Table.from_pylist(rows, _FOUND)
+            table = pa.Table.from_pylist(rows, DETECTIONS)
             found = self._scorer.with_matches(table, is_face, torch.cat(features))
         return found.replace_schema_metadata({"seconds": json.dumps(self._seconds)})
 
     def _search_files(self, files: list[Row]) -> Iterator[Found]:
-        files = [file | {"detector": self._detector_choice.name, "rescored": False} for file in files]
+        files = [file | {"detector": self._detector_choice.name} for file in files]
         for group in self._groups(self._images([file for file in files if not is_video(file["path"])])):
             with self._timed("detect"):
                 detected = self._extractor.detect([data for _, (_, data) in group])
             with self._timed("embed"):
                 embedded = self._extractor.embed(detected)
             for (file, (member, _)), faces in zip(group, embedded, strict=True):
+                if isinstance(faces, EmbeddedFaces) and member is None:
+                    file["file_hash"] = faces.detections.content
                 yield _found(file | {"member": member}, faces)
         for file in files:
             if is_video(file["path"]):
                 with self._timed("video"):
-                    found = self._video(file)
+                    found = self._video(file | {"file_hash": file_hash(file["path"])})
                 yield found
 
     def _images(self, files: list[Row]) -> Iterator[tuple[Row, Image]]:
@@ -93,7 +102,10 @@ class Tagger:
 
         def read(file: Row) -> Any:
             images = read_images(file["path"], file["size"])
-            return images if is_tar(file["path"]) else list(images)
+            if not is_tar(file["path"]):
+                return list(images)
+            file["file_hash"] = file_hash(file["path"])
+            return images
 
         for file, images in zip(files, self._readers.map(read, files), strict=True):
             yield from ((file, image) for image in images)
@@ -139,26 +151,24 @@ class Tagger:
         cropped = [row for file, _ in ready for row in file if _needs_crop(row)]
         new_features = iter(self._embed(cropped, [np.stack(crops) for _, crops in ready if crops]))
         for row in cropped:
-            row[FEATURE] = None  # Its new feature takes the place of any that was kept.
+            row["vector"] = None  # Its new feature takes the place of any that was kept.
+        vectors = [row["vector"] for file, _ in ready for row in file if row["vector"]]
+        kept_features = iter(torch.from_numpy(decode_vectors(pa.array(vectors))) if vectors else ())
         for file, _ in ready:
-            kept = (row[FEATURE] for row in file if row["face_id"])
             features = [
-                next(new_features) if feature is None else torch.tensor(np.frombuffer(feature, np.float32))
-                for feature in kept
+                next(kept_features if row["vector"] else new_features) for row in file if row["face_id"]
             ]
-            yield (
-                [row | {"known": True, "rescored": True} for row in file],
-                [feature.to(self._device)[None] for feature in features],
-            )
+            yield file, [feature.to(self._device)[None] for feature in features]
 
     def _embed(self, faces: list[Row], crops: list[np.ndarray]) -> Tensor:
-        """Returns the features of these faces, and writes their quality into the rows that lack it."""
+        """Returns the features of these faces, and writes their quality and signature into rows that lack them."""
         if not faces:
             return self._extractor.no_features
         with self._timed("embed"):
             unmeasured = _stored_faces(faces) if any(map(_lacks_quality, faces)) else None
-            features, qualities = self._extractor.embed_crops(crops, unmeasured)
-        for face, quality in zip(faces, qualities, strict=True):
+            features, qualities, signatures = self._extractor.embed_crops(crops, unmeasured)
+        for face, quality, signature in zip(faces, qualities, signatures, strict=True):
+            face["signature"] = face["signature"] or signature
             if _lacks_quality(face):
                 face["quality"] = quality
         return features
@@ -168,6 +178,12 @@ class Tagger:
         began = time.perf_counter()
         yield
         self._seconds[stage] += time.perf_counter() - began
+
+
+def _passes(block: pa.Table) -> list[pa.Table]:
+    """Cuts a block into as many files as may be read at once."""
+    bounds = run_bounds(pa.array((file_weights(block).cumsum() - 1) // _FILES_A_PASS))
+    return [block[start:end] for start, end in pairwise(bounds)]
 
 
 def _stored_faces(rows: list[Row]) -> Faces:
@@ -186,7 +202,7 @@ def _lacks_quality(face: Row) -> bool:
 
 def _needs_crop(row: Row) -> bool:
     """Returns whether a stored face must be cropped again, for lack of its feature or its quality."""
-    return bool(row["face_id"]) and (row[FEATURE] is None or _lacks_quality(row))
+    return bool(row["face_id"]) and (row["vector"] is None or _lacks_quality(row))
 
 
 def _found(file: Row, faces: EmbeddedFaces | BadImageError) -> Found:

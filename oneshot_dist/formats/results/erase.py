@@ -1,5 +1,6 @@
-"""Removes a person from results: tags, candidates, decisions and kept embeddings."""
+"""Removes a person from results: tags, candidates, decisions and vectors."""
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -7,8 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.results.bucket_tasks import map_buckets
 from oneshot_dist.formats.results.changes import differences
-from oneshot_dist.formats.results.snapshot import UNMATCHED, Results
+from oneshot_dist.formats.results.columns import INDEXED_ROWS, UNMATCHED, as_mask, is_among
+from oneshot_dist.formats.results.index import decode_vectors
+from oneshot_dist.formats.results.manifest import AbsentPart
+from oneshot_dist.formats.results.parts import read_part, write_part
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.formats.tables import read_table, with_column
 
@@ -41,54 +47,73 @@ def people_mentioned(results: Results) -> set[str]:
 def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> int:
     """Commits the removal, and returns the number of faces that had the person as their candidate.
 
-    `likeness` says what the person looks like to each embedder. Embeddings from any other embedder are all
-    dropped, since there is no telling which are the person's.
+    `likeness` says what the person looks like to each embedder. If the index is from any other embedder, all
+    of it is dropped, since there is no telling which vectors are the person's.
     """
     results, manifest = run.results, run.results.manifest
-    is_person = pc.field("person_id").isin(ids)
+    is_person, before = pc.field("person_id").isin(ids), NameResolver(results)
     run.spared.clear()
     for naming in manifest.namings.values():
         naming.people = results.write("people", read_table(results.root, naming.people).filter(~is_person))
         naming.merged = {old: new for old, new in naming.merged.items() if old not in ids and new not in ids}
-    decisions = results.decisions()
-    confirmed = decisions.filter(is_person & (pc.field("decision") == "confirmed"))["face_id"].to_pylist()
-    manifest.decisions = results.write("decisions", decisions.filter(~is_person))
-    old_resolver, run.resolver = run.resolver, NameResolver(results)
-    faces = 0
-    for bucket in results.buckets:
-        old = results.read(bucket)
-        new, matched = _without(old, ids), old.filter(pc.field("candidate_id").isin(ids))["face_id"]
-        results.replace(bucket, new)  # Even an unchanged bucket may hide older rows of the person.
-        run.note(differences(old_resolver.decide(old), run.resolver.decide(new)))
-        stored = manifest.buckets[bucket]
-        stored.embeddings = [kept for kept in stored.embeddings if kept.embedder in likeness]
-        alike = _kept_faces_like(results, bucket, likeness)
-        results.drop_embeddings(bucket, "face_id", pa.array(matched.to_pylist() + confirmed + alike))
-        faces += len(matched)
+    manifest.decisions = results.write("decisions", results.decisions().filter(~is_person))
+    person = _Person(ids, likeness.get(manifest.embedder or ""))
+    scrub = partial(_scrub_bucket, person=person, before=before, after=NameResolver(results))
+    faces = sum(count for _, count in map_buckets(results, scrub, results.buckets))
     run.commit()
     return faces
 
 
-def _without(rows: pa.Table, ids: list[str]) -> pa.Table:
-    """Clears the matches to these ids, so that the next run of `tag` finds those faces another candidate."""
-    by_mlr, by_ntuple = (pc.is_in(rows[f"{prefix}candidate_id"], pa.array(ids)) for prefix in ("", "ntuple_"))
+class _Person(NamedTuple):
+    ids: list[str]
+    likeness: Likeness | None
+
+
+def _scrub_bucket(
+    results: Results, bucket: int, person: _Person, before: NameResolver, after: NameResolver
+) -> int:
+    stored = results.manifest.buckets[bucket]
+    for number, absent in enumerate(stored.absent):
+        rows = _without(person, read_part(results.root, absent, INDEXED_ROWS.names), before)
+        stored.absent[number] = AbsentPart(**dict(write_part(results.root, rows)), since=absent.since)
+
+    old = results.read(bucket, INDEXED_ROWS.names)
+    new = _without(person, old, before)
+    results.replace(bucket, new)  # Even an unchanged bucket may hide older rows of the person.
+    is_affected = as_mask(new["never_index"]) | is_among(old["face_id"], before.decided_ids)
+    matched, by_ntuple = (is_among(old[f"{prefix}candidate_id"], person.ids) for prefix in ("", "ntuple_"))
+    is_affected |= matched | by_ntuple
+    results.note(differences(before.tags(old.filter(is_affected)), after.tags(new.filter(is_affected))))
+    return int(matched.sum())
+
+
+def _without(person: _Person, rows: pa.Table, resolver: NameResolver) -> pa.Table:
+    """Clears the matches to a person, so that the next run of `tag` finds those faces another candidate.
+
+    Faces that may be the person's are marked, so that no later run puts their vectors back.
+    """
+    by_mlr, by_ntuple = (is_among(rows[f"{prefix}candidate_id"], person.ids) for prefix in ("", "ntuple_"))
+    decided = resolver.decide(rows)
+    may_be_theirs = is_among(decided["person_id"], person.ids) | as_mask(rows["never_index"])
+    may_be_theirs |= by_mlr & ~is_among(decided["decision"], ["unknown"])
+    if person.likeness:
+        may_be_theirs |= _resembles(rows["vector"], person.likeness)
+    else:
+        rows = with_column(rows, "vector", pa.nulls(len(rows)))
+    rows = with_column(rows, "never_index", pa.array(may_be_theirs))
+
     rows = with_column(rows, "gallery", pc.if_else(by_mlr, UNMATCHED, rows["gallery"]))
-    for prefix, is_person in (("", by_mlr), ("ntuple_", by_ntuple)):
-        for name in (f"{prefix}candidate_id", f"{prefix}score"):
-            rows = with_column(rows, name, pc.if_else(is_person, None, rows[name]))
+    for name in ("candidate_id", "score", "rank_score", "ntuple_candidate_id", "ntuple_score"):
+        is_person = by_ntuple if name.startswith("ntuple_") else by_mlr
+        rows = with_column(rows, name, pc.if_else(is_person, None, rows[name]))
     return rows
 
 
-def _kept_faces_like(results: Results, bucket: int, likeness: dict[str, Likeness]) -> list[str]:
-    """Returns the ids of the faces whose kept embeddings resemble the person.
-
-    The matches alone would miss a face that was scored before the person was enrolled.
-    """
-    found = []
-    for kept in results.manifest.buckets[bucket].embeddings:
-        faces, (centres, min_cosine) = read_table(results.root, kept.file), likeness[kept.embedder]
-        values = np.frombuffer(b"".join(faces["feature"].to_pylist()), np.float32)
-        features = values.reshape(-1, centres.shape[1])
-        alike = (features @ centres.T).max(1) >= min_cosine * np.linalg.norm(features, axis=1)
-        found += faces["face_id"].filter(alike).to_pylist()
-    return found
+def _resembles(vectors: pa.ChunkedArray, likeness: Likeness) -> np.ndarray:
+    """The matches alone would miss a face that was scored before the person was enrolled."""
+    is_alike = as_mask(vectors.is_valid()).copy()
+    if is_alike.any():
+        features = decode_vectors(vectors.drop_null())
+        cosines = (features @ likeness.centres.T).max(1) / np.linalg.norm(features, axis=1).clip(min=1e-30)
+        is_alike[is_alike.copy()] = cosines >= likeness.min_cosine
+    return is_alike

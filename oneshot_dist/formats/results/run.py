@@ -2,8 +2,10 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from oneshot_dist.errors import BusyError
@@ -12,13 +14,17 @@ from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import leased
 from oneshot_dist.formats.model.ownership import Owner, record_owner
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.formats.results.changes import differences
+from oneshot_dist.formats.results.bucket_tasks import update_buckets
+from oneshot_dist.formats.results.changes import differences, merge_notes
 from oneshot_dist.formats.results.erase import people_mentioned, scrub_results
-from oneshot_dist.formats.results.snapshot import Changes, GallerySnapshot, Results, ResultsManifest
+from oneshot_dist.formats.results.manifest import GallerySnapshot, ResultsManifest
+from oneshot_dist.formats.results.migration import migrate, needs_migration
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import DECIDING_COLUMNS, NameResolver
 from oneshot_dist.formats.tables import read_table
 
 _OUR_FILE = re.compile(r"parts/([0-9a-f]{32}\.\w+\.parquet|\.[0-9a-f]{32}\.partial)|leases/[0-9a-f]{16}")
+_VECTORS = re.compile(r"\.(index|embeddings)\.")
 _COMMITS_KEPT = 10
 
 
@@ -40,27 +46,30 @@ def running(root: Location, take_over: bool = False) -> Iterator[Run]:
         results.manifest.holder, results.manifest.run = holder, results.manifest.run + 1
         run.commit()
         try:
+            if needs_migration(results):
+                migrate(results)
+                run.commit()
             yield run
         except BaseException:
             try:
-                run.leave()
+                run.leave(is_finished=False)
             except BusyError as cause:  # The takeover is what caused the other error.
                 raise cause from None
             except Exception:  # The lease runs out by itself.
                 pass
             raise
-        run.leave()
+        run.leave(is_finished=True)
 
 
 class Run:
     """One process's changes to the results, which it makes in `results.manifest` and then commits."""
 
     def __init__(self, results: Results) -> None:
-        self.results, self.resolver = results, NameResolver(results)
+        self.results = results
         self._log = CommitLog(results.root, ResultsManifest)
         self._committed = results.manifest.model_copy(deep=True)
-        # An export may be reading these, so they stay for one more run; embeddings go at once.
-        self.spared = {path for path in results.manifest.files() if ".embeddings." not in path}
+        # An export may be reading these, so they stay for one more run; vectors go at once.
+        self.spared = {path for path in results.manifest.files() if not _VECTORS.search(path)}
 
     def commit(self) -> None:
         """Commits the manifest as it stands. Raises BusyError if another run has taken over."""
@@ -75,12 +84,6 @@ class Run:
                 f"{results.root}: another run has taken over these results; this one stops"
             ) from None
         results.number, self._committed = number, results.manifest.model_copy(deep=True)
-
-    def note(self, changes: pa.Table) -> None:
-        """Adds notes from `differences` to the changes feed. The first run keeps none."""
-        manifest = self.results.manifest
-        if len(changes) and manifest.run > 1:
-            manifest.changes.append(Changes(run=manifest.run, file=self.results.write("changes", changes)))
 
     def admit(self, model: Model) -> None:
         """Checks that the results are the model's, and applies its tombstones. Every writer begins here."""
@@ -126,33 +129,40 @@ class Run:
 
     def rename_all(self) -> None:
         """Commits a change to the namings or decisions, with a note of each tag that it changes."""
-        before, self.resolver = self.resolver, NameResolver(self.results)
-        for bucket in self.results.buckets:
-            rows = self.results.read(bucket, DECIDING_COLUMNS)
-            self.note(differences(before.decide(rows), self.resolver.decide(rows)))
+        results = self.results
+        before, after = (
+            NameResolver(Results(results.root, results.number, self._committed)),
+            NameResolver(results),
+        )
+        if may_differ := after.differs_from(before):
+            note = partial(_note_renamed, before=before, after=after, may_differ=may_differ)
+            update_buckets(results, note, results.buckets)
         self.commit()
 
     def drop_unused_namings(self) -> None:
-        """Drops the old galleries that no match refers to, and commits any changes that are waiting."""
-        results, namings = self.results, self.results.manifest.namings
-        if len(namings) > 1:
-            used = {list(namings)[-1]}
-            for bucket in results.buckets:
-                rows = results.read(bucket, ["path", "status", "gallery"])
-                used.update(rows["gallery"].unique().to_pylist())
-            results.manifest.namings = {gallery: namings[gallery] for gallery in namings if gallery in used}
-        if results.manifest != self._committed:
+        """Commits the dropping of any old galleries that no match refers to."""
+        manifest = self.results.manifest
+        used = {
+            [*manifest.namings][-1],
+            *(gallery for part in manifest.parts() for gallery in part.galleries),
+        }
+        if manifest.namings.keys() - used:
+            manifest.namings = {
+                gallery: naming for gallery, naming in manifest.namings.items() if gallery in used
+            }
+            self.rename_all()  # A confirmed person who has left the model now goes by the decision's name.
+
+    def commit_if_changed(self) -> None:
+        if self.results.manifest != self._committed:
             self.commit()
 
-    def leave(self) -> None:
+    def leave(self, is_finished: bool) -> None:
         """Frees the results, and deletes the files that no longer count."""
         results, root = self.results, self.results.root
         results.manifest = manifest = self._committed.model_copy(deep=True)
         manifest.holder = None
-        this_run = [entry for entry in manifest.changes if entry.run == manifest.run]
-        if len(this_run) > 1:
-            manifest.changes = manifest.changes[: -len(this_run)]
-            self.note(pa.concat_tables(read_table(root, entry.file) for entry in this_run))
+        if is_finished:  # A run that was stopped must not wait for more tasks.
+            merge_notes(results)
         # These are listed before the commit, so that a later run's files are never among them.
         files = (file for folder in ("parts", "leases") for file in (root / folder).files())
         stored = {file.url.removeprefix(f"{root}/") for file in files}
@@ -160,3 +170,15 @@ class Run:
         unused = filter(_OUR_FILE.fullmatch, stored - manifest.files() - self.spared)
         map_threaded(Location.delete, [root / path for path in unused])
         self._log.forget_before(results.number - _COMMITS_KEPT)
+
+
+def _note_renamed(
+    results: Results,
+    bucket: int,
+    before: NameResolver,
+    after: NameResolver,
+    may_differ: Callable[[pa.Table], np.ndarray],
+) -> None:
+    rows = results.read(bucket, DECIDING_COLUMNS)
+    rows = rows.filter(may_differ(rows))
+    results.note(differences(before.named(rows), after.named(rows)))
