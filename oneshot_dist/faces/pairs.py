@@ -92,7 +92,7 @@ def _locate(names: list[str], file: Location, photos: str | None) -> list[Locati
         raise OneShotError(f"{file}: {names[0]} is not in or below {folders[0]}; say where the photos are")
     by_stem = {
         photo.url[len(folder.url) + 1 :].rpartition(".")[0]: Location(photo.url)
-        for photo in list_photos(folder)
+        for photo in sorted(list_photos(folder))
     }
     if missing := next((name for name in names if name not in by_stem), None):
         raise OneShotError(f"{file}: lists {missing}, which is not in {folder}")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.files.images import MAX_FILE_BYTES
-from oneshot_dist.files.storage import FileEntry, Location
+from oneshot_dist.files.storage import FileEntry, FileStatus, Location
 from oneshot_dist.messages import notice
 
 # Hidden files and sidecars, as a pattern for both Python and Arrow. Every other file is tried,
@@ -37,6 +37,16 @@ def is_photo_name(relative_path: str) -> bool:
 def list_photos(folder: Location, unreadable: list[str] | None = None) -> Iterator[FileEntry]:
     """Yields the files below `folder`, less hidden ones and the sidecars that lie beside photos.
 
+    They come in no fixed order. `unreadable` is as for `scan_folder`.
+    """
+    for url, size, stamp, _ in scan_folder(folder, unreadable):
+        if is_photo_name(url[len(folder.url) :]):
+            yield FileEntry(valid_text(url), size, stamp)
+
+
+def scan_folder(folder: Location, unreadable: list[str] | None = None) -> Iterator[FileStatus]:
+    """Returns every file below `folder`, for a caller that picks out the photos itself.
+
     A subfolder that cannot be read is left out with a warning, and its path is added to `unreadable`.
     """
     if not folder.is_folder():
@@ -47,18 +57,16 @@ def list_photos(folder: Location, unreadable: list[str] | None = None) -> Iterat
 
     def report(path: str, error: OSError) -> None:
         if is_photo_name(f"{path[len(folder.url) :]}/"):
-            notice(f"warning: {_valid_text(path)} cannot be read, and is left out: {error.strerror}")
+            notice(f"warning: {valid_text(path)} cannot be read, and is left out: {error.strerror}")
             if unreadable is not None:
-                unreadable.append(_valid_text(path))
+                unreadable.append(valid_text(path))
 
-    for entry in folder.files(report):
-        if is_photo_name(entry.url[len(folder.url) :]):
-            yield entry if entry.url.isascii() else entry._replace(url=_valid_text(entry.url))
+    return folder.scan(report)
 
 
-def _valid_text(path: str) -> str:
+def valid_text(path: str) -> str:
     """Escapes bytes that are not UTF-8, which tables cannot hold. Such a file shows up as unreadable."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def read_photo_file(url: str, size: int) -> bytes:

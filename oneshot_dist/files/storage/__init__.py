@@ -22,6 +22,11 @@ class FileEntry(NamedTuple):
     stamp: str  # ETag or modification time: it changes when the content does
 
 
+# A file's URL, size, stamp and ctime. The ctime shows an edit on a disk that kept the size and the date,
+# and is 0 in a store. It is not part of FileEntry, which goes into fingerprints that a chmod must not alter.
+type FileStatus = tuple[str, int, str, int]
+
+
 @dataclass(frozen=True)
 class Location:
     """An absolute local path or a URL. Build it from user input with `Location.of`."""
@@ -81,10 +86,14 @@ class Location:
 
     def entry(self) -> FileEntry:
         """Gives a missing or forbidden file an empty stamp. Reading the file then gives the reason."""
+        return FileEntry(*self.status()[:3])
+
+    def status(self) -> FileStatus:
+        """Returns what `entry` does, and the ctime."""
         try:
-            return FileEntry(self.url, *self._store.size_and_stamp(self.url))
+            return self._store.status(self.url)
         except FileNotFoundError, PermissionError:
-            return FileEntry(self.url, 0, "")
+            return self.url, 0, "", 0
 
     def read(self) -> bytes:
         return self._store.read(self.url)
@@ -124,7 +133,15 @@ class Location:
         A folder that cannot be listed must not look empty, so it raises. With `on_error`, a subfolder
         on a disk is passed to that instead, and the listing goes on. S3 lists a prefix whole or not at all.
         """
-        return map(FileEntry._make, self._store.files(self.url, on_error))
+        return (FileEntry(url, size, stamp) for url, size, stamp, _ in self._store.files(self.url, on_error))
+
+    def scan(self, on_error: Callable[[str, OSError], None] | None = None) -> Iterator[FileStatus]:
+        """Yields the same files as `files`, in no fixed order. It is for a folder that may be very large.
+
+        S3 is asked for many ranges of keys at once. Commit logs and the like use `files`, which reads one
+        page after another, and so cannot miss both a key that is deleted and the later one that replaced it.
+        """
+        return self._store.scan(self.url, on_error)
 
 
 def map_threaded[T, R](
@@ -136,6 +153,10 @@ def map_threaded[T, R](
 
 
 def file_entries(files: list[Location]) -> list[FileEntry]:
+    return [FileEntry(url, size, stamp) for url, size, stamp, _ in file_statuses(files)]
+
+
+def file_statuses(files: list[Location]) -> list[FileStatus]:
     if all(file.is_local for file in files):
-        return [file.entry() for file in files]
-    return map_threaded(Location.entry, files)
+        return [file.status() for file in files]
+    return map_threaded(Location.status, files)

@@ -6,6 +6,7 @@ from typing import IO, Any, NoReturn
 import fsspec
 
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.storage import FileStatus
 
 # Each kind of store has a name of its own for what changes with a file's content.
 _STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "modify")
@@ -19,8 +20,8 @@ def is_folder(url: str) -> bool:
     return _kind(url) == "directory"
 
 
-def size_and_stamp(url: str) -> tuple[int, str]:
-    return _size_and_stamp(_filesystem(url).info(url))
+def status(url: str) -> FileStatus:
+    return _status(url, _filesystem(url).info(url))
 
 
 def read(url: str) -> bytes:
@@ -40,7 +41,7 @@ def names_in(url: str) -> list[str]:
     return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
 
-def files(url: str, on_error: object = None) -> Iterator[tuple[str, int, str]]:
+def files(url: str, on_error: object = None) -> Iterator[FileStatus]:
     """Lists a folder at a time, because `find` and `walk` can take a failed listing for an empty one."""
     filesystem = _filesystem(url)
     for info in filesystem.ls(url, detail=True) if is_folder(url) else ():
@@ -48,7 +49,10 @@ def files(url: str, on_error: object = None) -> Iterator[tuple[str, int, str]]:
         child = f"{url}/{path.rpartition('/')[2]}"
         if path == filesystem._strip_protocol(url).rstrip("/"):  # Some stores list the folder itself.
             continue
-        yield from files(child) if info["type"] == "directory" else [(child, *_size_and_stamp(info))]
+        yield from files(child) if info["type"] == "directory" else [_status(child, info)]
+
+
+scan = files
 
 
 def _refuse_to_write(url: str, *_: object) -> NoReturn:
@@ -66,8 +70,9 @@ def _kind(url: str) -> str | None:
         return None
 
 
-def _size_and_stamp(info: dict[str, Any]) -> tuple[int, str]:
-    return info["size"] or 0, next((str(info[key]) for key in _STAMP_KEYS if info.get(key)), "unknown")
+def _status(url: str, info: dict[str, Any]) -> FileStatus:
+    stamp = next((str(info[key]) for key in _STAMP_KEYS if info.get(key)), "unknown")
+    return url, info["size"] or 0, stamp, 0
 
 
 def _filesystem(url: str) -> Any:

@@ -26,14 +26,14 @@ def is_folder(path: str) -> bool:
     return stat.S_ISDIR(_mode(path))
 
 
-def size_and_stamp(path: str) -> tuple[int, str]:
+def status(path: str) -> tuple[str, int, str, int]:
     try:
         found = os.stat(path)
     except OSError as error:
         if error.errno in _ABSENT or isinstance(error, PermissionError):
-            return 0, ""
+            return path, 0, "", 0
         raise
-    return found.st_size, str(found.st_mtime_ns)
+    return path, found.st_size, str(found.st_mtime_ns), found.st_ctime_ns
 
 
 def read(path: str) -> bytes:
@@ -98,19 +98,40 @@ def names_in(path: str) -> list[str]:
 
 
 def files(
-    path: str, on_error: Callable[[str, OSError], None] | None = None, ancestors: frozenset[str] = frozenset()
-) -> Iterator[tuple[str, int, str]]:
+    path: str, on_error: Callable[[str, OSError], None] | None = None
+) -> Iterator[tuple[str, int, str, int]]:
     """Yields every file below a folder. Links to folders are followed, but never in a circle."""
-    if (real := os.path.realpath(path)) in ancestors or not is_folder(path):
+    if is_folder(path):
+        yield from _walk(path, os.path.realpath(path), frozenset(), on_error)
+
+
+scan = files
+
+
+def _walk(
+    path: str, real_path: str, ancestors: frozenset[str], on_error: Callable[[str, OSError], None] | None
+) -> Iterator[tuple[str, int, str, int]]:
+    """Lists a folder. Its real path is passed down, since resolving one costs a call for each level."""
+    if real_path in ancestors:
         return
-    with os.scandir(path) as entries:
+    try:
+        entries = os.scandir(path)
+    except OSError as error:
+        if error.errno in _ABSENT:  # It was removed after its parent was listed.
+            return
+        raise
+    ancestors |= {real_path}
+    with entries:
         for entry in entries:
             try:
-                mode = _mode(entry.path) if entry.is_symlink() else None
-                if entry.is_dir() if mode is None else stat.S_ISDIR(mode):
-                    yield from files(entry.path, on_error, ancestors | {real})
-                elif mode == 0 or entry.is_file():  # A broken link is reported when it is read.
-                    yield entry.path, *size_and_stamp(entry.path)
+                if entry.is_file(follow_symlinks=False):
+                    yield status(entry.path)
+                elif entry.is_dir(follow_symlinks=False):
+                    yield from _walk(entry.path, os.path.join(real_path, entry.name), ancestors, on_error)
+                elif stat.S_ISDIR(mode := _mode(entry.path)):
+                    yield from _walk(entry.path, os.path.realpath(entry.path), ancestors, on_error)
+                elif mode == 0 or stat.S_ISREG(mode):  # A broken link is reported when it is read.
+                    yield status(entry.path)
             except OSError as error:
                 if on_error is None:
                     raise

@@ -4,13 +4,16 @@ import io
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import map_threaded
+from oneshot_dist.files.storage import FileStatus, map_threaded
+from oneshot_dist.files.storage.key_ranges import Page, list_in_parallel
 from oneshot_dist.files.storage.s3_requests import request, split_url
+
+PAGE_KEYS = 1000  # This is S3's limit.
 
 _READ_AHEAD_BYTES = 8 << 20
 _PART_BYTES = 16 << 20  # A longer object goes up in parts, so that a fault costs only one of them.
@@ -36,9 +39,9 @@ def is_folder(url: str) -> bool:
         return False
 
 
-def size_and_stamp(url: str) -> tuple[int, str]:
+def status(url: str) -> FileStatus:
     head = request("head_object", url)
-    return head["ContentLength"], head["ETag"].strip('"')
+    return url, head["ContentLength"], head["ETag"].strip('"'), 0
 
 
 def read(url: str, **options: str) -> bytes:
@@ -80,7 +83,7 @@ def delete(url: str) -> None:
 
 
 def delete_folder(url: str) -> None:
-    map_threaded(delete, [file for file, _, _ in files(url)])
+    map_threaded(delete, [file for file, *_ in scan(url)])
 
 
 def names_in(url: str) -> list[str]:
@@ -92,12 +95,35 @@ def names_in(url: str) -> list[str]:
     return list(filter(None, (key.rpartition("/")[2] for key in keys)))
 
 
-def files(url: str, on_error: object = None) -> Iterator[tuple[str, int, str]]:
+def files(url: str, on_error: object = None) -> Iterator[FileStatus]:
     """S3 lists a prefix whole or not at all, so `on_error` is never called."""
     for page in _pages(url):
-        for listed in page.get("Contents", ()):
-            if not listed["Key"].endswith("/"):  # Consoles make such a key to stand for a folder.
-                yield f"s3://{page['Name']}/{listed['Key']}", listed["Size"], listed["ETag"].strip('"')
+        yield from _statuses(url, page.get("Contents", ()))
+
+
+def scan(url: str, on_error: object = None) -> Iterator[FileStatus]:
+    bucket, key = split_url(url)
+    if bucket.endswith("--x-s3"):  # A directory bucket keeps its keys in no order, so it has no ranges.
+        yield from files(url)
+        return
+    prefix = key and f"{key}/"
+
+    def fetch(after: str, token: str | None, most: int) -> Page[dict[str, Any]]:
+        start = {"ContinuationToken": token} if token else {"StartAfter": after} if after else {}
+        answer = request("list_objects_v2", url, Prefix=prefix, MaxKeys=most, **start)
+        objects = answer.get("Contents", [])
+        next_token = answer["NextContinuationToken"] if answer["IsTruncated"] else None
+        return Page([listed["Key"] for listed in objects], objects, next_token)
+
+    for objects in list_in_parallel(fetch, prefix, PAGE_KEYS):
+        yield from _statuses(url, objects)
+
+
+def _statuses(folder_url: str, objects: Iterable[dict[str, Any]]) -> Iterator[FileStatus]:
+    bucket = split_url(folder_url)[0]
+    for listed in objects:
+        if not listed["Key"].endswith("/"):  # Consoles make such a key to stand for a folder.
+            yield f"s3://{bucket}/{listed['Key']}", listed["Size"], listed["ETag"].strip('"'), 0
 
 
 class _Reader(io.RawIOBase):
@@ -105,7 +131,7 @@ class _Reader(io.RawIOBase):
 
     def __init__(self, url: str) -> None:
         self._url, self._position = url, 0
-        self._size, self._stamp = size_and_stamp(url)
+        _, self._size, self._stamp, _ = status(url)
 
     def readable(self) -> bool:
         return True
