@@ -4,7 +4,8 @@ import csv
 import io
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from contextlib import contextmanager
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,16 @@ from oneshot_dist.files.storage import Location
 MAX_CSV_BYTES = 64 << 30
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+
+
+class Header(NamedTuple):
+    source: str  # the file's name, for messages
+    line: int
+    separator: str
+    titles: list[str]  # as written, less the spaces around them
+    names: list[str]  # in lower case, with _ for a space
+    width: int  # the number of columns up to the last that has a name
+    places: list[int]  # where each wanted column is, or `width` if it is absent
 
 
 def write_csv(file: Location, columns: Sequence[str], tables: Iterable[pa.Table]) -> int:
@@ -46,11 +57,17 @@ def read_csv(
     file: Location, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[int, list[str]]]:
     """Yields each row's line number and its cells in these columns. `a|b` is a column with either name."""
+    with open_csv(file) as lines:
+        yield from parse_csv(lines, file.url, required, optional)
+
+
+@contextmanager
+def open_csv(file: Location) -> Iterator[IO[str]]:
     if file.entry().size > MAX_CSV_BYTES:
         raise OneShotError(f"{file}: larger than {MAX_CSV_BYTES >> 30} GiB")
     try:
         with io.TextIOWrapper(file.open(), "utf-8-sig", newline="") as lines:
-            yield from parse_csv(lines, file.url, required, optional)
+            yield lines
     except UnicodeDecodeError:
         raise OneShotError(f"{file}: not UTF-8 text; save it as CSV UTF-8") from None
 
@@ -58,28 +75,42 @@ def read_csv(
 def parse_csv(
     lines: IO[str], source: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[int, list[str]]]:
-    header_line, separator, header = _find_header(lines, source, required)
-    width = max(number for number, name in enumerate(header) if name) + 1
-    places = [_place(column, header, width) for column in (*required, *optional)]
-    if any(header.count(header[place]) > 1 for place in places if place < width):
-        raise OneShotError(f"{source}, line {header_line}: two columns have the same name")
-    padding = [""] * (width + 1)
-    for line, row in read_rows(lines, source, header_line, separator, width, places[0]):
-        if len(row) > width and "".join(row[width:]).strip():
-            raise OneShotError(
-                f"{source}, line {line}: more cells than the header has; quote a value with {separator!r}"
-            )
-        row += padding
-        cells = [row[place].strip() for place in places]
-        if cells[0].lower() == header[places[0]] or not (text := "".join(cells)):
-            continue  # This is a repeated header, or a blank row.
-        if "\n" in text or "\r" in text or "\0" in text:
-            raise OneShotError(
-                f"{source}, line {line}: a line break or NUL in a value; is a quote left open?"
-            )
-        if not cells[0]:
-            raise OneShotError(f"{source}, line {line}: the {header[places[0]]} is empty")
-        yield line, cells
+    header = read_header(lines, source, required, optional)
+    for line, row in read_rows(lines, source, header.line, header.separator, header.width, header.places[0]):
+        if cells := wanted_cells(row, line, header):
+            yield line, cells
+
+
+def read_header(lines: IO[str], source: str, required: Sequence[str], optional: Sequence[str]) -> Header:
+    line, separator, titles = _find_header(lines, source, required)
+    names = list(map(_column_name, titles))
+    width = max(number for number, name in enumerate(names) if name) + 1
+    places = [_place(column, names, width) for column in (*required, *optional)]
+    if any(names.count(names[place]) > 1 for place in places if place < width):
+        raise OneShotError(f"{source}, line {line}: two columns have the same name")
+    return Header(source, line, separator, titles, names, width, places)
+
+
+def wanted_cells(row: list[str], line: int, header: Header) -> list[str] | None:
+    """Checks a row, and pads it in place. Returns None for a blank row or a repeated header."""
+    source, width, key_name = header.source, header.width, header.names[header.places[0]]
+    if len(row) > width and "".join(row[width:]).strip():
+        raise OneShotError(
+            f"{source}, line {line}: more cells than the header has; quote a value with {header.separator!r}"
+        )
+    row += [""] * (width + 1 - len(row))
+    cells = [row[place].strip() for place in header.places]
+    if cells[0].lower() == key_name or not (text := "".join(cells)):
+        return None
+    if "\n" in text or "\r" in text or "\0" in text:
+        raise OneShotError(f"{source}, line {line}: a line break or NUL in a value; is a quote left open?")
+    if not cells[0]:
+        raise OneShotError(f"{source}, line {line}: the {key_name} is empty")
+    return cells
+
+
+def _column_name(title: str) -> str:
+    return "_".join(title.lower().split())
 
 
 def _place(column: str, header: list[str], absent: int) -> int:
@@ -94,13 +125,13 @@ def _find_header(lines: IO[str], source: str, required: Sequence[str]) -> tuple[
             mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in _SEPARATORS
         }
         for separator in sorted(splits, key=lambda mark: -len(splits[mark])):
-            header = ["_".join(cell.lower().split()) for cell in splits[separator]]
+            header = list(map(_column_name, splits[separator]))
             if all(_place(column, header, -1) >= 0 for column in required):
                 try:
                     require_paired_quotes([line], separator)
                 except csv.Error as error:
                     raise open_quote_error(source, number, error) from None
-                return number, separator, header
+                return number, separator, [cell.strip() for cell in splits[separator]]
     names = " and ".join(column.partition("|")[0] for column in required)
     raise OneShotError(f"{source}: no header row with the column{'s' * (len(required) > 1)} {names}")
 

@@ -1,6 +1,8 @@
 import gzip
 import hashlib
 import json
+import os
+import uuid
 from datetime import datetime
 from urllib.parse import quote_plus
 
@@ -10,7 +12,9 @@ import pytest
 
 from oneshot_dist.commands.tag.corpus import list_corpus
 from oneshot_dist.commands.tag.deadline import seconds_until
+from oneshot_dist.commands.tag.manifests import FILES
 from oneshot_dist.errors import OneShotError
+from oneshot_dist.files.spreadsheet import resolve_path
 from oneshot_dist.files.storage import Location, map_threaded
 
 AWKWARD = "a b/é+%41#[김].JPG"
@@ -18,10 +22,17 @@ AWKWARD = "a b/é+%41#[김].JPG"
 
 def listed(corpus, ours=()):
     return sorted(
-        tuple(row.values())
+        (row["path"], row["size"], row["stamp"])
         for files in list_corpus(Location.of(str(corpus)), ours)
         for row in files.to_pylist()
     )
+
+
+def by_name(corpus, column):
+    tables = list(list_corpus(Location.of(str(corpus)), []))
+    assert all(files.schema == FILES for files in tables)
+    rows = pa.concat_tables(tables).to_pylist(maps_as_pydicts="strict")
+    return {Location(row["path"]).name: row[column] for row in rows}
 
 
 @pytest.mark.parametrize(
@@ -98,9 +109,93 @@ def test_an_s3_inventory_of_a_versioned_bucket(form, bucket):
     assert listed(bucket / "manifest.json", [Location("s3://archive/results")]) == [
         (f"s3://archive/{AWKWARD}", 5, "new")
     ]
+    assert set(by_name(bucket / "manifest.json", "extras").values()) == {None}
     (bucket / "data/0").write(data[:-9])
     with pytest.raises(OneShotError, match="data/0: cut or altered"):
         listed(bucket / "manifest.json")
+
+
+def test_a_local_file_that_is_looked_at_has_a_ctime(bucket, tmp_path):
+    for name in ("a.jpg", "0.tar", "1.tar"):
+        (tmp_path / name).write_text("x")
+        os.utime(tmp_path / name, ns=(5, 5))
+    ctimes = {file.name: file.stat().st_ctime_ns for file in tmp_path.iterdir()}
+    (bucket / "remote.jpg").write(b"x")
+    (tmp_path / "list.csv").write_text(f"path,size,etag\na.jpg\n0.tar,1,e\ngone.jpg\n{bucket}/remote.jpg\n")
+    assert by_name(tmp_path, "ctime") == ctimes
+    assert set(by_name(tmp_path, "stamp").values()) == {"5"}
+    assert by_name(tmp_path / "a.jpg", "ctime") == {"a.jpg": ctimes["a.jpg"]}
+    assert by_name(tmp_path / "{0..1}.tar", "ctime") == {name: ctimes[name] for name in ("0.tar", "1.tar")}
+    unknown = dict.fromkeys(["0.tar", "gone.jpg", "remote.jpg"], 0)
+    assert by_name(tmp_path / "list.csv", "ctime") == {"a.jpg": ctimes["a.jpg"], **unknown}
+    assert by_name(bucket, "ctime") == {"remote.jpg": 0}
+
+
+def test_a_csv_manifests_other_columns_are_kept_as_written(tmp_path):
+    (tmp_path / "list.csv").write_text(
+        ", Asset ID ,Path,size,etag,mtime,is_latest,note,note,note_2\n"
+        '0,007,looked-at.jpg,,,,,"Two\nlines ",b,c\n'
+        "1,,bare.jpg,1,e,9,true,,,\n"
+        "2,1,old.jpg,1,e,9,false,,,\n"
+        "3,1.50,short.jpg,1,e\n"
+    )
+    assert by_name(tmp_path / "list.csv", "extras") == {
+        "looked-at.jpg": {"Asset ID": "007", "note": "Two\nlines ", "note_3": "b", "note_2": "c"},
+        "bare.jpg": None,
+        "short.jpg": {"Asset ID": "1.50"},
+    }
+
+
+@pytest.mark.parametrize("second_note", ["note", "note_2"])
+def test_a_parquet_manifests_other_columns_become_text(second_note, tmp_path, capfd):
+    columns = [
+        ("__index_level_0__", [0, 1]),
+        ("vector", [[1.0], [2.0]]),
+        (" Asset ID", [7, None]),
+        ("path", ["a.jpg", "b.jpg"]),
+        ("note", pa.array(["007", ""]).dictionary_encode()),
+        (second_note, [True, None]),
+        ("thumbnail", [b"\xff\xd8", b""]),
+        ("guid", pa.array([uuid.UUID(int=1).bytes, None], pa.uuid())),
+    ]
+    names, values = zip(*columns, strict=True)
+    pq.write_table(pa.table(list(values), list(names)), tmp_path / "list.parquet")
+    assert by_name(tmp_path / "list.parquet", "extras") == {
+        "a.jpg": {"Asset ID": "7", "note": "007", "note_2": "true", "guid": str(uuid.UUID(int=1))},
+        "b.jpg": None,
+    }
+    warnings = capfd.readouterr().err
+    assert "vector is left out" in warnings and "thumbnail is left out" in warnings
+
+
+def test_every_form_of_path_is_resolved_as_a_typed_one_is(anywhere):
+    paths = [
+        "a",
+        "b/c",
+        "./d",
+        "../e",
+        "f/../g",
+        "h//i",
+        "j\\k",
+        "/l",
+        "/m/./n",
+        "o/",
+        "s3://p/q//r",
+        "s/t/..",
+    ]
+    (anywhere / "list.csv").write(
+        "".join(["path,size,etag\n", *(f"{path},1,e\n" for path in paths)]).encode()
+    )
+    expected = sorted(resolve_path(path, anywhere) for path in paths)
+    assert [path for path, _, _ in listed(anywhere / "list.csv")] == expected
+
+
+def test_a_folder_is_listed_less_its_companions_and_with_any_name(tmp_path):
+    folder = tmp_path / ".hidden é"
+    for name in ("a.jpg", "a.jpg.xmp", ".b.jpg", "@eaDir/c.jpg", os.fsdecode(b"\xff.jpg")):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("x")
+    assert by_name(folder, "extras") == {"a.jpg": None, "\\xff.jpg": None}
 
 
 def test_a_listing_goes_past_its_first_page(bucket):

@@ -6,11 +6,11 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.commands.tag.manifests import BATCH, FILES, is_manifest, read_manifest
+from oneshot_dist.commands.tag.manifests import BATCH, files_table, is_manifest, read_manifest, without_rows
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.media import is_tar
-from oneshot_dist.files.photos import COMPANION, list_photos
-from oneshot_dist.files.storage import FileEntry, Location, file_entries
+from oneshot_dist.files.photos import COMPANION, scan_folder
+from oneshot_dist.files.storage import FileStatus, Location, file_statuses
 from oneshot_dist.files.tars import expand_pattern
 
 
@@ -19,33 +19,38 @@ def list_corpus(
 ) -> Iterator[pa.Table]:
     """Yields the corpus's files, less sidecars, hidden files and whatever is in the `excluded` folders.
 
-    The paths of subfolders that cannot be read are added to `unreadable`.
+    Each table has the schema `FILES`, and the order is not fixed. The paths of subfolders that cannot
+    be read are added to `unreadable`.
     """
     if is_tar(corpus.url):
-        entries = file_entries([corpus] if corpus.is_file() else expand_pattern(corpus))
-        if missing := next((entry.url for entry in entries if not entry.stamp), None):
+        tars = file_statuses([corpus] if corpus.is_file() else expand_pattern(corpus))
+        if missing := next((url for url, _, stamp, _ in tars if not stamp), None):
             raise OneShotError(f"{missing}: no such file")
-        batches = _tables(entries)
+        batches = _tables(tars)
     elif not corpus.is_file():
-        batches = _tables(list_photos(corpus, unreadable))
+        batches = (_without_companions(files, corpus) for files in _tables(scan_folder(corpus, unreadable)))
     elif is_manifest(corpus):
         batches = (_without_companions(files, corpus.parent) for files in read_manifest(corpus))
     else:
-        batches = _tables([corpus.entry()])
+        batches = _tables([corpus.status()])
     inside = [folder for folder in excluded if not corpus.is_within(folder)]
     for files in batches:
         for folder in inside:
-            files = files.filter(pc.invert(pc.starts_with(files["path"], f"{folder}/")))
+            files = without_rows(files, pc.starts_with(files["path"], f"{folder}/"))
         yield files
 
 
 def _without_companions(files: pa.Table, folder: Location) -> pa.Table:
     """Drops sidecars and hidden files. Only the path below `folder` counts, as that may be hidden itself."""
-    below = pc.replace_substring(files["path"], f"{folder}/", "/", max_replacements=1)
-    return files.filter(pc.invert(pc.match_substring_regex(below, COMPANION)))
+    paths, start = files["path"].cast(pa.binary()), f"{folder}/"
+    if pc.all(pc.starts_with(paths, start)).as_py():
+        below = pc.binary_slice(paths, len(start.encode()) - 1, 1 << 30).cast(pa.string())
+    else:
+        below = pc.replace_substring(files["path"], start, "/", max_replacements=1)
+    return without_rows(files, pc.match_substring_regex(below, COMPANION))
 
 
-def _tables(entries: Iterable[FileEntry]) -> Iterator[pa.Table]:
-    entries = iter(entries)
-    while batch := list(islice(entries, BATCH)):
-        yield pa.table(list(zip(*batch, strict=True)), schema=FILES)
+def _tables(statuses: Iterable[FileStatus]) -> Iterator[pa.Table]:
+    statuses = iter(statuses)
+    while batch := list(islice(statuses, BATCH)):
+        yield files_table(batch)
