@@ -7,12 +7,12 @@ from functools import partial
 
 import pyarrow as pa
 import pytest
+from oneshot_dist.execution.workers.lanes import ChildLane
+from oneshot_dist.execution.workers.pool import Crashed, Pool, map_rows
 
 from oneshot_dist.errors import OneShotError, WorkerBugError
 from oneshot_dist.execution.cluster import cluster_resources
 from oneshot_dist.execution.workers import Stage, WorkerResources, pool, split_rows
-from oneshot_dist.execution.workers.lanes import ChildLane
-from oneshot_dist.execution.workers.pool import Crashed, Pool, map_rows
 
 FAULTS = {"odd": ZeroDivisionError, "huge": MemoryError, "offline": partial(OSError, errno.ESTALE)}
 

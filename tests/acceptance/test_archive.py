@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from oneshot_dist.commands.tag.result_writer import completed
 from PIL import Image
 
-from oneshot_dist.commands.tag.result_writer import completed
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.run import running

@@ -1,27 +1,18 @@
 """A file that is out of reach, or outside what was listed, keeps its tags."""
 
-import json
 import shutil
 import tarfile
 from types import SimpleNamespace
 
 import pytest
-from typer.testing import CliRunner
 
-from oneshot_dist.cli.main import app
 from oneshot_dist.commands.tag import retraction
 from tests.faults.permissions import with_mode
-from tests.support.commands import exported, oneshot, read_csv, refused, sets
+from tests.support.commands import exported, oneshot, read_csv, refused, sets, with_warnings
 from tests.support.fixtures import name_of
 from tests.support.patterns import SIZE, save_pattern
 
 PEOPLE = {"a.png": 3, "b.png": 4, "disk/c.png": 5, "disk/2020/d.png": 6, "disk/2020/e.png": 7}
-
-
-def with_warnings(*arguments):
-    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout), result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +107,7 @@ def test_an_unmounted_disk_loses_no_tags_but_a_deleted_file_does(
 def test_a_renamed_folder_is_not_taken_for_an_unmounted_one(archive):
     (archive.corpus / "disk").rename(archive.corpus / "renamed")
     summary, _ = archive.tag()
-    assert (summary["removed"], summary["kept"], summary["scored"]) == (3, 0, 3)
+    assert (summary["removed"], summary["kept"], summary["moved"], summary["scored"]) == (0, 0, 3, 0)
 
 
 @pytest.mark.parametrize("fault", ["forbidden", "empty", "half copied"])

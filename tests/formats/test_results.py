@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oneshot_dist.commands.tag import job
+from oneshot_dist.commands.tag import planning
 from oneshot_dist.errors import BusyError, OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.changes import read_changes
+from oneshot_dist.formats.results.compaction import grow_buckets
 from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import read_tags
@@ -41,7 +42,7 @@ def test_any_nights_leave_the_last_word_and_a_feed_that_catches_up_from_any_run(
         stored = {name: faces for name, faces in (stored | files).items() if name not in gone}
         if grows:
             with running(root) as turn:
-                turn.results.double_buckets(), turn.commit()
+                grow_buckets(turn.results, 2 * len(turn.results.buckets)), turn.commit()
         copies[run] = {
             f"{name} {number}": ids[row] if score >= threshold else None
             for name, faces in stored.items()
@@ -108,7 +109,7 @@ def test_a_listing_that_lacks_most_files_retracts_nothing_unless_told(gallery, t
         {f"{number}.jpg": [(0, 0.9)] for number in range(3000)},
         stamp="s",
     )
-    monkeypatch.setattr(job, "FILES_A_BUCKET", 2)
+    monkeypatch.setattr(planning, "FILES_A_BUCKET", 2)
     (tmp_path / "list.csv").write_text(
         "path,size,etag\n" + "".join(f"/corpus/{index % 9}.jpg,1,s\n" for index in range(10))
     )
@@ -131,7 +132,7 @@ def test_a_listing_that_lacks_most_files_retracts_nothing_unless_told(gallery, t
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{"format": "oneshot-results", "format_version": 2}', "newer oneshot-dist"),
+        ('{"format": "oneshot-results", "format_version": 3}', "newer oneshot-dist"),
         ('{"format": "one', "damaged"),
     ],
 )

@@ -17,7 +17,6 @@ from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.shards.shard_set import Shards, slice_crops
-from oneshot_dist.formats.tables import read_table
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import labelled_shards, name_of
 from tests.support.patterns import pattern, save_pattern
@@ -93,7 +92,7 @@ def test_nothing_is_left_of_them_and_nothing_brings_them_back(lived, model, gall
     results = tmp_path / "results"
     for number, person in enumerate((PERSON, PERSON, 3, 200)):
         save_pattern(tmp_path / f"corpus/{number}.png", person, 50 + number)
-    tag = "tag", model, tmp_path / "corpus", "--out", results, *sets(keep_embeddings_days=9)
+    tag = "tag", model, tmp_path / "corpus", "--out", results, "--index"
     oneshot(*tag)
     before = exported(results, tmp_path)
     (tmp_path / "decisions.csv").write_text(f"face_id,decision,person\n{before[1]['face_id']},yes,{NAMES[2]}")
@@ -103,8 +102,8 @@ def test_nothing_is_left_of_them_and_nothing_brings_them_back(lived, model, gall
         model,
         tested := labelled_shards(tmp_path / "tested", [(PERSON, NAMES[0]), (3, name_of(3))]),
     )
-    (kept,) = Results.open(Location.of(results)).manifest.buckets[0].embeddings
-    lived.traces |= set(read_table(Location.of(results), kept.file)["feature"].to_pylist()[:2])
+    indexed = Results.open(Location.of(results)).read(0, ["path", "status", "vector"]).sort_by("path")
+    lived.traces |= set(indexed["vector"].to_pylist()[:2])
     folders = [*lived.folders, tested]
     assert all(found_in([folder], lived.traces) for folder in folders)
 

@@ -9,6 +9,7 @@ import pytest
 from lxml import etree
 
 from oneshot_dist.files.storage import Location, s3_requests
+from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.shards.shard_set import Shards
 from tests.releases.freeze import (
     ADDED,
@@ -19,7 +20,7 @@ from tests.releases.freeze import (
     draw,
     name_of,
 )
-from tests.support.commands import exported, oneshot, read_csv, refused, sets
+from tests.support.commands import exported, oneshot, read_csv, refused, sets, with_warnings
 from tests.support.fixtures import upload
 
 STORED, EXPECTED = (Path(__file__).parent / "format_1" / folder for folder in ("bucket", "expected"))
@@ -106,9 +107,35 @@ def test_the_interrupted_training_resumes(copied):
     assert resumed["phase_one"]["losses"]["cross_entropy"] < 0.1
 
 
+def test_migrating_keeps_every_row_decision_and_run_number(copied, tmp_path):
+    with running(Location.of(copied / "results")) as run:
+        decisions = run.results.decisions()
+    assert json.loads(max((copied / "results/commits").iterdir()).read_text())["format_version"] == 2
+    assert len(decisions) and not list((copied / "results/parts").glob("*.embeddings.*"))
+    assert decisions["content"].null_count < len(decisions)
+    assert_same_rows(exported(copied / "results", tmp_path), json_lines(EXPECTED / "tags.jsonl"))
+    for since in range(LAST_RUN + 1):
+        oneshot("export", copied / "results", "--since", since, "--out", tmp_path / "changes.jsonl")
+        assert_same_rows(
+            json_lines(tmp_path / "changes.jsonl"), json_lines(EXPECTED / f"since-{since}.jsonl")
+        )
+
+
+def test_a_released_archive_keeps_its_ids_and_decisions_when_it_is_moved_to_a_disk(
+    in_its_bucket, copied, tmp_path
+):
+    results = in_its_bucket / "results"
+    summary, warnings = with_warnings("tag", in_its_bucket / "model", copied / "archive", "--out", results)
+    assert summary["scored"] == 0 and "--no-index to delete them" in warnings
+    rows = [
+        row | {"path": row["path"].replace(str(copied), BUCKET.url)} for row in exported(results, tmp_path)
+    ]
+    assert_same_rows(rows, json_lines(EXPECTED / "tags.jsonl"))
+
+
 def test_the_nightly_job_goes_on_from_where_the_release_left_it(in_its_bucket, tmp_path):
     model, results = in_its_bucket / "model", in_its_bucket / "results"
-    tag = "tag", model, in_its_bucket / "archive", "--out", results, *sets(keep_embeddings_days=36500)
+    tag = "tag", model, in_its_bucket / "archive", "--out", results, "--index"
     assert oneshot(*tag)["scored"] == 0
     assert_same_rows(exported(results, tmp_path), json_lines(EXPECTED / "tags.jsonl"))
     assert "was erased" in refused(

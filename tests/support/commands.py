@@ -55,3 +55,9 @@ def exported(results, folder):
 
 def show(title, figures):
     print(f"\n{title}: {json.dumps(figures)}")
+
+
+def with_warnings(*arguments):
+    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout), result.stderr

@@ -7,7 +7,7 @@ import time
 import torch
 
 from oneshot_dist.cli.main import app
-from oneshot_dist.commands.tag import scoring, tagger
+from oneshot_dist.commands.tag import queue, scoring, tagger
 
 NAME = "tests.tag.faulty:Tagger"
 
@@ -24,6 +24,6 @@ class Tagger(tagger.Tagger):
 
 
 if __name__ == "__main__":
-    scoring._TAGGER, scoring._BATCH_FILES["cpu"] = NAME, 4
+    scoring._TAGGER, queue._FIRST_BLOCK["cpu"] = NAME, 4
     scoring._FEW_FILES = 0  # so that its workers are Ray's
     app()

@@ -66,7 +66,7 @@ def test_a_second_run_reads_no_image(archive, monkeypatch):
         return call(self, method, request)
 
     monkeypatch.setattr(AioBaseClient, "_make_api_call", recorded)
-    monkeypatch.delattr(scoring, "Pool")  # so nothing can be read elsewhere
+    monkeypatch.delattr(scoring, "Executor")  # so nothing can be read elsewhere
     assert oneshot(*archive.tag, archive.bucket / "undisturbed")["unchanged"] == FILES
     assert any(method == "GetObject" for method, _ in asked)
     assert not [key for _, key in asked if key.startswith("photos/")]

@@ -18,7 +18,7 @@ from oneshot_dist.formats.results.run import running
 from oneshot_dist.formats.tables import read_table
 from oneshot_dist.recognize.cpu_search import CpuFaceSearch
 from oneshot_dist.recognize.detector_choice import DetectorChoice
-from oneshot_dist.recognize.extractor import EmbeddedFaces, face_qualities
+from oneshot_dist.recognize.extractor import EmbeddedFaces, FaceExtractor
 from tests.support.commands import exported, oneshot, read_csv, refused
 from tests.support.degraded import blurred, enrol_unchecked, poor_enrolments
 from tests.support.patterns import pattern
@@ -126,9 +126,12 @@ def test_an_appearance_is_named_from_a_recognisable_frame(real, search):
     frames = []
     for second, (picture, feature) in enumerate(zip(pictures, features, strict=True)):
         found = search.frame(np.asarray(picture))
-        qualities = face_qualities(torch.from_numpy(found.crops), found.faces)
+        spectra = face_spectra(found.crops)
+        qualities = recognisability(
+            spectra, 112, found.faces.landmarks, found.faces.confidences
+        ).quality.tolist()
         frame = SimpleNamespace(moment=second, until=second + 1)
-        frames.append((frame, EmbeddedFaces(found, feature[None], qualities)))
+        frames.append((frame, EmbeddedFaces(found, feature[None], qualities, [b""])))
     evidence = Model.open(Location.of(real.model)).manifest.threshold.evidence
     ((row, _),) = appearances(frames, {"path": "clip.mp4"}, evidence)
     assert (row["start"], row["moment"], row["end"]) == (0, 2, 4) and row["quality"] > 0.5
@@ -143,5 +146,6 @@ def test_quality_falls_with_blur_and_is_the_same_for_tensors(real, search):
     crops = np.stack([*crops, np.zeros_like(crops[0])])
     qualities = recognisability(face_spectra(crops), 112, faces.landmarks, faces.confidences).quality.tolist()
     assert qualities == sorted(qualities, reverse=True) and qualities[0] > 0.9 and qualities[-1] == 0
-    of_tensors = face_qualities(torch.from_numpy(crops), faces)
+    extractor = FaceExtractor.local(Model.open(Location.of(real.model)), None, "cpu")
+    _, of_tensors, _ = extractor.embed_crops([crops], faces)
     assert of_tensors == pytest.approx(qualities, abs=1e-3)

@@ -76,7 +76,7 @@ def erased_people(results: Results, since: int) -> Erased:
 
 
 def _below_corpus(manifest: ResultsManifest, notes: pa.Table) -> pa.Table:
-    """Moves the paths below a corpus's former folders to its present one, since their sidecars are the same."""
+    """Moves paths from a corpus's former folders to its present one, since they have the same sidecars."""
     paths, corpus = notes["path"], f"{manifest.corpus}/"
     for folder in manifest.former_corpora:
         is_former = pc.and_not(pc.starts_with(paths, f"{folder}/"), pc.starts_with(paths, corpus))

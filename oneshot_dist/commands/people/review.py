@@ -123,7 +123,7 @@ def _faces_with_ids(results: Results, ids: list[str]) -> dict[str, list[dict[str
 
 
 def _faces_in_bucket(results: Results, bucket: int, column: str, wanted: list[str]) -> pa.Table:
-    # A reviewer may have judged a file that is absent tonight, and the decision must be there when it returns.
+    # A reviewer may have judged a file that is absent tonight, and the decision must hold when it returns.
     rows = pa.concat_tables(
         results.read(bucket, [*DECIDED_FACE, "status"], absent=absent) for absent in (True, False)
     )

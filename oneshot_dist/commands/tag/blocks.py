@@ -1,4 +1,4 @@
-"""The blocks of work that a run hands to its workers. A block has one row for each file, all of one bucket."""
+"""The blocks of work that a run hands to its workers. A block has a row for each file, all of one bucket."""
 
 import numpy as np
 import pyarrow as pa

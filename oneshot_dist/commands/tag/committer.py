@@ -1,4 +1,4 @@
-"""Commits the receipts of a run's workers. All the rows of one file are in the same part, so in one commit."""
+"""Commits the receipts of a run's workers. All the rows of a file are in one part, so in one commit."""
 
 import time
 from collections import Counter

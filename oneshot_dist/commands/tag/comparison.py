@@ -39,7 +39,7 @@ class Comparison(NamedTuple):
 
 
 def compare_bucket(results: Results, bucket: int, listed: pa.Table, settings: SearchSettings) -> Comparison:
-    """Reads nothing if the bucket was finished with this very listing, and otherwise only its paths tables."""
+    """Reads nothing if the bucket was finished with this very listing, and else only its paths tables."""
     listed = listed.sort_by([("hash", "ascending"), ("path", "ascending")]).select(LISTED.names)
     if len(starts := run_bounds(listed["path"])[:-1]) < len(listed):  # A manifest may repeat a file.
         listed = listed.take(starts)

@@ -49,7 +49,7 @@ class Counts:
             self._files.labels(status)
 
     def committed(self, counts: Counter[str], seconds: Counter[str]) -> None:
-        """Takes the `tally` of rows that were just committed, and the seconds that each stage spent on them."""
+        """Takes the `tally` of rows that were just committed, and the seconds that each stage spent."""
         for key, count in counts.items():
             if key.startswith(_STATUS):
                 self._files.labels(key.removeprefix(_STATUS)).inc(count)

@@ -41,7 +41,7 @@ class FaceIdentities:
         self._words = signature_words([face["signature"] for face in self._signed])
 
     def with_earlier_ids(self, rows: pa.Table, earlier: pa.Table) -> pa.Table:
-        """Returns the `rows` of files that were just searched. `earlier` holds what their paths had before."""
+        """Returns the `rows` of files that were just searched. `earlier` is what their paths had before."""
         earlier = earlier.filter(as_mask(earlier["face_id"].is_valid()))
         if not len(earlier) and not self._decided_by_hash:
             return rows
@@ -81,7 +81,7 @@ class FaceIdentities:
         return bool(signature and differing_bits(words, signature)[0] <= _MOST_BITS_AT_SAME_PATH)
 
     def _signature_at_old_landmarks(self, old: Face, new: Face) -> bytes | None:
-        """Cuts the face from the new picture as it was cut from the old, since other landmarks shift a crop."""
+        """Cuts the face from the new picture as it was cut from the old, as new landmarks shift a crop."""
         if new["moment"] is not None or new["detector"] == old["detector"] in WHOLE_IMAGE:
             return None
         scales = [new[side] / old[side] for side in ("image_width", "image_height")]
@@ -93,7 +93,7 @@ class FaceIdentities:
         return face_signatures(face_spectra(np.stack(crops)))[0]
 
     def _decided_like(self, face: Face) -> list[Face]:
-        """Returns the decided faces, at any path, that come from the same bytes or look just like this one."""
+        """Returns the decided faces, at any path, that are from the same bytes or look just like this."""
         centre = _centre(face)
         start, end = np.searchsorted(
             self._centres, [centre - _MOST_SHIFT_ANYWHERE, centre + _MOST_SHIFT_ANYWHERE]

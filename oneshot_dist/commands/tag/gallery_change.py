@@ -45,7 +45,7 @@ class GalleryChange:
     def with_newcomers(
         self, matches: pa.Table, vectors: pa.ChunkedArray, is_chosen: np.ndarray
     ) -> tuple[pa.Table, np.ndarray]:
-        """Returns the matches once the chosen faces have met the newcomers, and which of them have changed."""
+        """Scores the chosen faces against the newcomers. Returns the matches, and which have changed."""
         found = self._match(vectors if is_chosen.all() else vectors.filter(is_chosen))
         chosen, is_beaten = np.flatnonzero(is_chosen), np.zeros(len(matches), bool)
         person_ids = self._model.people(["person_id"])["person_id"]
@@ -122,7 +122,7 @@ class GalleryChange:
 
 
 def gallery_changes(results: Results, model: Model) -> dict[str, GalleryChange]:
-    """Returns the change since each of the results' older galleries, unless none of its matches can be kept."""
+    """Returns the change since each of the results' older galleries whose matches can partly be kept."""
     changes, new = {}, model.active_people(["person_id", "enrolment"])
     for gallery, naming in results.manifest.namings.items():
         if gallery != model.manifest.gallery and naming.training == model.manifest.id:

@@ -33,7 +33,7 @@ from oneshot_dist.formats.results.columns import (
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.tables import with_column
 
-# A listed file, and the stored file whose rows it takes. That may be the same path, if only its listing changed.
+# A listed file, and the stored file whose rows it takes. That is itself if only its listing changed.
 MOVES = pa.schema([*LISTED, ("source", pa.string()), ("absent", pa.bool_())])
 _SOURCES = pa.schema([*PATHS, ("absent", pa.bool_()), ("vanished", pa.bool_())])
 _ETAG = r"^[0-9a-f]{32}(-\d+)?$"  # Objects with the same ETag hold the same bytes.

@@ -116,7 +116,7 @@ class PartWriter:
         return part, results.manifest.changes
 
     def _with_person_ids(self, found: pa.Table) -> pa.Table:
-        """Turns the scorers' columns into matches, since class numbers mean nothing outside a model version."""
+        """Turns the scorers' columns into matches, since class numbers hold only within a model version."""
         columns = dict(zip(found.column_names, found.columns, strict=True))
         columns |= match_columns(columns, self._model, self._person_ids)
         if self._results.manifest.indexing:

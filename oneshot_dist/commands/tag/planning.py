@@ -153,14 +153,14 @@ class Planner:
 
         pending, plan.pending = plan.pending, Spill(self._scratch, PENDING)
         plan.pending.add_all((bucket, pending.read(bucket)) for bucket in pending.rows.keys() - changed)
-        store = partial(_store_in_bucket, resolver=NameResolver(results), settings=self._settings)
+        store = partial(store_moves, resolver=NameResolver(results), settings=self._settings)
         for bucket, (to_search, removed) in map_buckets(results, store, changed, changes):
             plan.pending.add(bucket, to_search)
             plan.removed += removed
         plan.overwritten = changed
 
 
-def _store_in_bucket(
+def store_moves(
     results: Results,
     bucket: int,
     arrivals: pa.Table,

@@ -161,7 +161,7 @@ class Tagger:
             yield file, [feature.to(self._device)[None] for feature in features]
 
     def _embed(self, faces: list[Row], crops: list[np.ndarray]) -> Tensor:
-        """Returns the features of these faces, and writes their quality and signature into rows that lack them."""
+        """Returns the features of these faces, and fills in any quality or signature that they lack."""
         if not faces:
             return self._extractor.no_features
         with self._timed("embed"):
