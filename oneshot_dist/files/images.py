@@ -87,7 +87,7 @@ def content_hash(data: bytes | memoryview) -> str:
 
 def stream_hash(stream: IO[bytes]) -> str:
     """Returns the `content_hash` of a file that may be too large to hold in memory."""
-    return hashlib.file_digest(stream, "sha256").hexdigest()[:_HASH_DIGITS]  # type: ignore[arg-type]
+    return hashlib.file_digest(stream, "sha256").hexdigest()[:_HASH_DIGITS]  # type: ignore[call-overload]
 
 
 def _orientation(image: Image.Image) -> int:

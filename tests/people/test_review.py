@@ -71,17 +71,11 @@ def test_a_decision_follows_its_face_to_a_new_box_and_can_be_undone(model, tmp_p
     assert oneshot("review", "import", model, results, file)["faces_no_longer_there"] == 1
     night(results, model, {"a": [(3, 0.0)]}, content="the same", face_id="moved", left=13)
     assert decided(results, tmp_path) == [("confirmed", name)]
-    for content in ("the same", "with a new caption"):
-        night(
-            results,
-            model,
-            {"a": [(3, 0.0)]},
-            content=content,
-            face_id=content,
-            detector="yunet",
-            landmarks=[1.5],
-        )
-        assert decided(results, tmp_path) == [("confirmed", name)]
+    # Format 1 stored no signature, so there the landmarks must show that only the caption has changed.
+    as_released = {"detector": "yunet", "landmarks": [1.5] * 10}
+    night(results, model, {"a": [(3, 0.0)]}, content="the same", signature=None, **as_released)
+    night(results, model, {"a": [(3, 0.0)]}, content="with a new caption", face_id="new", **as_released)
+    assert decided(results, tmp_path) == [("confirmed", name)]
     night(results, model, {"a": [(3, 0.0)]}, content="another picture", face_id="other")
     assert decided(results, tmp_path) == [("unknown", None)]
 

@@ -60,3 +60,17 @@ def pooling_embedder(batch="N", scales_inside=True):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
     onnx.checker.check_model(model)
     return model.SerializeToString()
+
+
+def turned_embedder(dims):
+    """The pattern embedder, turned into another number of dimensions."""
+    model = onnx.load_from_string(pooling_embedder())
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((512, 512)))[0][:192, :dims].astype(
+        np.float32
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(turn, "turn"))
+    model.graph.node.append(onnx.helper.make_node("MatMul", ["features", "turn"], ["wide"]))
+    model.graph.output[0].CopyFrom(
+        onnx.helper.make_tensor_value_info("wide", onnx.TensorProto.FLOAT, ["N", dims])
+    )
+    return model.SerializeToString()

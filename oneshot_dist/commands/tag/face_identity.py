@@ -48,9 +48,9 @@ class FaceIdentities:
         old_by_image, new_by_image = _by_image(earlier), _by_image(rows)
         for image, found in new_by_image.items():
             faces, old_faces = [row for row in found if row["face_id"]], old_by_image.get(image, [])
-            unpaired = _take_ids(faces, lambda _, old_faces=old_faces: old_faces, self._is_same_face, set())
-            taken = {face["face_id"] for face in faces} - {face["face_id"] for face in unpaired}
-            _take_ids(unpaired, self._decided_like, _is_same_place, taken)
+            taken: set[str] = set()
+            unpaired = _take_ids(faces, [old_faces] * len(faces), self._is_same_face, taken)
+            _take_ids(unpaired, list(map(self._decided_like, unpaired)), _is_same_place, taken)
             if missed := self._missed_decided_faces(found, old_faces):
                 found[:] = [*faces, *missed]
         by_path: defaultdict[str, list[Face]] = defaultdict(list)
@@ -121,12 +121,17 @@ class FaceIdentities:
 
 def _take_ids(
     faces: list[Face],
-    earlier: Callable[[Face], list[Face]],
+    earlier: list[list[Face]],
     is_same: Callable[[Face, Face], bool],
     taken: set[str],
 ) -> list[Face]:
-    """Gives faces the ids of the same `earlier` faces, each id once, and returns those that got none."""
-    pairs = [(_overlap(old, face), number, old) for number, face in enumerate(faces) for old in earlier(face)]
+    """Gives each face the id of the same face in its list of `earlier` ones, and returns those that got none.
+
+    An id is given only once, and is then added to `taken`.
+    """
+    pairs = [
+        (_overlap(old, face), number, old) for number, face in enumerate(faces) for old in earlier[number]
+    ]
     unpaired = dict(enumerate(faces))
     for _, number, old in sorted(pairs, key=lambda pair: -pair[0]):
         if number in unpaired and old["face_id"] not in taken and is_same(old, faces[number]):

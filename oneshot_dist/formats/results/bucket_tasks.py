@@ -1,6 +1,6 @@
 """Runs a function on many buckets at once, on a cluster's workers or on this machine's cores."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ def map_buckets[R](
     function: Callable[..., R],
     buckets: Collection[int],
     arguments: Callable[[int], tuple[Any, ...]] = lambda _bucket: (),
-) -> Iterator[tuple[int, R]]:
+) -> Generator[tuple[int, R]]:
     """Yields each bucket's number with `function(results, bucket, *arguments(bucket))`, in any order.
 
     The function works on a copy of the results. What it does to its own bucket, and the notes that it adds,

@@ -35,7 +35,7 @@ class Part(BaseModel):
         return self.index.newest_lacking if self.index else self.newest
 
     def files(self) -> list[StoredFile | None]:
-        return [self.paths, self.detections, self.matches, self.index and self.index.file]
+        return [self.paths, self.detections, self.matches, self.index.file if self.index else None]
 
 
 class AbsentPart(Part):
