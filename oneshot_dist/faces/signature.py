@@ -1,6 +1,6 @@
 """A perceptual hash of a face's crop, which tells a picture that was saved again from another picture.
 
-It describes one photo, not a person: two photos of the same person differ in it as much as any two faces do.
+It describes one photo, not a person: two photos of the same person differ in it about as much as any two do.
 """
 
 import numpy as np

@@ -5,7 +5,6 @@ again, and the box changes with the detector.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,14 @@ from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.faces.quality import face_spectra
 from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.faces.signature import differing_bits, face_signatures, signature_words
-from oneshot_dist.formats.results.columns import DECIDED_FACE, INDEXED_ROWS, as_mask, conformed
+from oneshot_dist.formats.results.columns import DECIDED_FACE, as_mask
 
 Face = dict[str, Any]
 
 _SAME_PLACE_OVERLAP = 0.5
-# A decided face is compared with the faces of every file, so it must be more alike to rule out chance.
-_MOST_BITS_AT_SAME_PATH, _MOST_BITS_ANYWHERE = 24, 12
-_MOST_SHIFT_ANYWHERE = 0.01  # of the face's centre, as a share of the picture's width
+# These count the bits in which two signatures differ. docs/tagging.md has the measurements behind them.
+_SAME_PHOTO_BITS, _WORTH_A_LOOK_BITS = 14, 28
+_MOST_CENTRE_SHIFT = 0.03  # as a share of the picture's width
 _MOST_LANDMARK_SHIFT = 0.015  # as a share of the face's width
 
 
@@ -46,60 +45,72 @@ class FaceIdentities:
         if not len(earlier) and not self._decided_by_hash:
             return rows
         old_by_image, new_by_image = _by_image(earlier), _by_image(rows)
-        for image, found in new_by_image.items():
-            faces, old_faces = [row for row in found if row["face_id"]], old_by_image.get(image, [])
-            taken: set[str] = set()
-            unpaired = _take_ids(faces, [old_faces] * len(faces), self._is_same_face, taken)
-            _take_ids(unpaired, list(map(self._decided_like, unpaired)), _is_same_place, taken)
-            if missed := self._missed_decided_faces(found, old_faces):
-                found[:] = [*faces, *missed]
+        faces = [row for found in new_by_image.values() for row in found if row["face_id"]]
+        taken: set[tuple] = set()
+        faces = self._take_ids(faces, [old_by_image.get(_image_of(face), []) for face in faces], taken)
+        self._take_ids(faces, list(map(self._decided_like, faces)), taken)
+
         by_path: defaultdict[str, list[Face]] = defaultdict(list)
-        for (path, _), found in new_by_image.items():
-            by_path[path] += found
-        return conformed(
-            pa.Table.from_pylist([row for found in by_path.values() for row in found], rows.schema),
-            INDEXED_ROWS,
-        )
+        for image, found in new_by_image.items():
+            missed = self._missed_decided_faces(found, old_by_image.get(image, []))
+            by_path[image[0]] += [*(row for row in found if row["face_id"] or not missed), *missed]
+        return pa.Table.from_pylist([row for found in by_path.values() for row in found], rows.schema)
 
-    def _is_same_face(self, old: Face, new: Face) -> bool:
-        """Compares two faces at the same path."""
-        if not _is_same_place(old, new):
-            return False
-        is_same_video = old["moment"] is not None and (old["size"], old["stamp"]) == (
-            new["size"],
-            new["stamp"],
-        )
-        if _has_same_bytes(old, new) or is_same_video:
-            return True
-        if not old["signature"]:  # Format 1 stored none.
-            shifts = np.abs(np.subtract(old["landmarks"], new["landmarks"]))
-            return old["detector"] not in WHOLE_IMAGE and shifts.max() <= _MOST_LANDMARK_SHIFT * old["width"]
-        words = signature_words([old["signature"]])
-        if differing_bits(words, new["signature"])[0] <= _MOST_BITS_AT_SAME_PATH:
-            return True
-        signature = self._signature_at_old_landmarks(old, new)
-        return bool(signature and differing_bits(words, signature)[0] <= _MOST_BITS_AT_SAME_PATH)
+    def _take_ids(self, faces: list[Face], earlier: list[list[Face]], taken: set[tuple]) -> list[Face]:
+        """Gives each face the id of the same face in its list of `earlier` ones. Returns those that got none.
 
-    def _signature_at_old_landmarks(self, old: Face, new: Face) -> bytes | None:
-        """Cuts the face from the new picture as it was cut from the old, as new landmarks shift a crop."""
-        if new["moment"] is not None or new["detector"] == old["detector"] in WHOLE_IMAGE:
-            return None
-        scales = [new[side] / old[side] for side in ("image_width", "image_height")]
-        landmarks = (np.reshape(old["landmarks"], (5, 2)) + 0.5) * scales - 0.5
+        An id is given only once in an image, and is then added to `taken`.
+        """
+        pairs = [
+            (old, face)
+            for face, olds in zip(faces, earlier, strict=True)
+            for old in olds
+            if _is_same_place(old, face)
+        ]
+        same, in_doubt = [], defaultdict(list)
+        for old, new in pairs:
+            if _is_plainly_same(old, new):
+                same.append((old, new))
+            elif old["signature"] and new["moment"] is None:
+                in_doubt[new["path"]].append((old, new))
+        for pairs_of_file in in_doubt.values():
+            same += self._same_at_old_landmarks(pairs_of_file)
+
+        unpaired = {id(face): face for face in faces}
+        for old, new in sorted(same, key=lambda pair: -_overlap(*pair)):
+            if id(new) in unpaired and (key := (*_image_of(new), old["face_id"])) not in taken:
+                unpaired.pop(id(new)).update(face_id=old["face_id"], never_index=old.get("never_index"))
+                taken.add(key)
+        return list(unpaired.values())
+
+    def _same_at_old_landmarks(self, pairs: list[tuple[Face, Face]]) -> list[tuple[Face, Face]]:
+        """Cuts faces from a new file as they were cut from the old, and returns the pairs that then agree.
+
+        Even a little noise can move a detector's landmarks, which shifts the crop and changes its signature.
+        """
+        as_before = []
+        for old, new in pairs:
+            scales = [new[side] / old[side] for side in ("image_width", "image_height")]
+            landmarks = (np.reshape(old["landmarks"], (5, 2)) + 0.5) * scales - 0.5
+            as_before.append(new | {"landmarks": landmarks, "detector": old["detector"]})
         try:
-            crops = recrop([new | {"landmarks": landmarks, "detector": old["detector"]}], self._crop_size)
+            signatures = face_signatures(face_spectra(np.stack(recrop(as_before, self._crop_size))))
         except BadImageError:
-            return None
-        return face_signatures(face_spectra(np.stack(crops)))[0]
+            return []
+        return [
+            pair
+            for pair, signature in zip(pairs, signatures, strict=True)
+            if _is_same_photo(pair[0], signature)
+        ]
 
     def _decided_like(self, face: Face) -> list[Face]:
-        """Returns the decided faces, at any path, that are from the same bytes or look just like this."""
+        """Returns the decided faces, at any path, that are from the same bytes or look much like this."""
         centre = _centre(face)
         start, end = np.searchsorted(
-            self._centres, [centre - _MOST_SHIFT_ANYWHERE, centre + _MOST_SHIFT_ANYWHERE]
+            self._centres, [centre - _MOST_CENTRE_SHIFT, centre + _MOST_CENTRE_SHIFT]
         )
         alike = start + np.flatnonzero(
-            differing_bits(self._words[start:end], face["signature"]) <= _MOST_BITS_ANYWHERE
+            differing_bits(self._words[start:end], face["signature"]) <= _WORTH_A_LOOK_BITS
         )
         # The images in a tar share their file's hash, but not their faces.
         same_bytes = self._decided_by_hash.get(face["content"], [])
@@ -119,32 +130,32 @@ class FaceIdentities:
         ]
 
 
-def _take_ids(
-    faces: list[Face],
-    earlier: list[list[Face]],
-    is_same: Callable[[Face, Face], bool],
-    taken: set[str],
-) -> list[Face]:
-    """Gives each face the id of the same face in its list of `earlier` ones, and returns those that got none.
-
-    An id is given only once, and is then added to `taken`.
-    """
-    pairs = [
-        (_overlap(old, face), number, old) for number, face in enumerate(faces) for old in earlier[number]
-    ]
-    unpaired = dict(enumerate(faces))
-    for _, number, old in sorted(pairs, key=lambda pair: -pair[0]):
-        if number in unpaired and old["face_id"] not in taken and is_same(old, faces[number]):
-            unpaired.pop(number).update(face_id=old["face_id"], never_index=old.get("never_index"))
-            taken.add(old["face_id"])
-    return list(unpaired.values())
-
-
 def _by_image(rows: pa.Table) -> dict[tuple[str, str | None], list[Face]]:
     by_image = defaultdict(list)
     for row in rows.to_pylist():
-        by_image[row["path"], row["member"]].append(row)
+        by_image[_image_of(row)].append(row)
     return by_image
+
+
+def _image_of(row: Face) -> tuple[str, str | None]:
+    return row["path"], row["member"]
+
+
+def _is_plainly_same(old: Face, new: Face) -> bool:
+    """Compares two faces that are in the same place, without reading the file."""
+    is_same_video = old["moment"] is not None and all(
+        old.get(name) == new[name] for name in ("size", "stamp")
+    )
+    if _has_same_bytes(old, new) or is_same_video:
+        return True
+    if old["signature"]:
+        return _is_same_photo(old, new["signature"])
+    shifts = np.abs(np.subtract(old["landmarks"], new["landmarks"]))  # Format 1 stored no signature.
+    return old["detector"] not in WHOLE_IMAGE and shifts.max() <= _MOST_LANDMARK_SHIFT * old["width"]
+
+
+def _is_same_photo(old: Face, signature: bytes) -> bool:
+    return differing_bits(signature_words([old["signature"]]), signature)[0] <= _SAME_PHOTO_BITS
 
 
 def _has_same_bytes(old: Face, new: Face) -> bool:

@@ -72,7 +72,7 @@ STATE_DONE, STATE_FAILED, STATE_UNREADABLE, STATE_GONE = range(4)  # A file has 
 # A decision carries enough about its face to know it again, wherever the picture turns up.
 DECIDED_FACE = [
     "path", "face_id", "file_hash", "content", "moment", "image_width", "image_height",
-    "left", "top", "width", "height", "signature",
+    "left", "top", "width", "height", "landmarks", "detector", "signature",
 ]  # fmt: skip
 # The `name` is used only if no model knows the id any more.
 DECISIONS = pa.schema(
