@@ -5,11 +5,13 @@ the settings of `keep_ray_local` when it is first imported.
 """
 
 import atexit
+import functools
 import logging
 import os
 import queue
 import secrets
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -17,6 +19,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
@@ -36,6 +39,9 @@ _STAY_LOCAL = {
 }
 _SCHEDULER_PAUSE_SECONDS = 0.02
 _COLLECTOR_SECONDS = 2
+_DEATH_REPORTS = "retries remaining", "A worker died or was killed"
+_RESTART_WARNING = b"has constructor arguments in the object store"
+_stderr_lock = threading.Lock()
 
 
 def keep_ray_local() -> None:
@@ -147,12 +153,14 @@ class DataStream:
     lost node would give other blocks. Its iterators can neither time out nor kill a busy actor.
     """
 
-    def __init__(self, add_steps: Callable[[Any], Any]) -> None:
+    def __init__(self, add_steps: Callable[[Any], Any], is_embedded: bool) -> None:
         import ray.data
         from ray.data._internal.execution.execution_callback import ExecutionCallback
         from ray.data._internal.logical.optimizers import get_execution_plan
 
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # A job reports its own errors.
+        _hide_worker_deaths()
+        if is_embedded:
+            _drop_cluster_services()
         source = ray.data.from_blocks([as_block(b"")])
         context = source.context
         context.enable_progress_bars = context.print_on_execution_start = False
@@ -174,7 +182,8 @@ class DataStream:
         callback = ExecutionCallback()
         callback.on_execution_step = pause_if_idle
         self._executor = dataset._create_executor()
-        bundles = self._executor.execute(plan.dag, dataset._initial_stats(), [callback])
+        with _restart_warning_hidden():
+            bundles = self._executor.execute(plan.dag, dataset._initial_stats(), [callback])
         self._collector = threading.Thread(target=self._collect, args=(bundles,), daemon=True)
         self._collector.start()
 
@@ -213,6 +222,64 @@ class DataStream:
                     self._outputs.put(from_block(block))
         except Exception as error:
             self._outputs.put(error)
+
+
+@functools.cache
+def _drop_cluster_services() -> None:
+    """Spares an embedded Ray three actors that take longer to start than a job's own.
+
+    They serve a dashboard, an autoscaler and the draining of nodes, and it has none of these.
+    """
+    import ray
+    from ray.data._internal.execution import streaming_executor
+    from ray.data._internal.execution.interfaces import ExecutionResources
+    from ray.data._internal.execution.operators import actor_pool_map_operator as actor_pool
+
+    total = ExecutionResources.from_resource_dict(ray.cluster_resources())
+    autoscaler = SimpleNamespace(
+        try_trigger_scaling=_ignore, on_executor_shutdown=_ignore, get_total_resources=lambda: total
+    )
+    streaming_executor.create_cluster_autoscaler = lambda *_, **__: autoscaler
+    streaming_executor._StatsManager = SimpleNamespace(
+        register_dataset_to_stats_actor=_ignore, update_execution_metrics=_ignore
+    )
+    tracker = SimpleNamespace(update_actor_location=SimpleNamespace(remote=_ignore))
+    actor_pool.get_or_create_actor_location_tracker = lambda: tracker
+    actor_pool.get_actor_locations = lambda _: {}
+
+
+def _ignore(*_: object, **__: object) -> None:
+    pass
+
+
+@functools.cache
+def _hide_worker_deaths() -> None:
+    """A job reports errors and deaths in its own words. Ray would print each retry, and on stdout."""
+    from ray._private import worker
+
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    show = worker.print_to_stdstream
+
+    def show_the_rest(data: dict[str, Any], ignore_prefix: bool) -> None:
+        is_death = any(report in line for report in _DEATH_REPORTS for line in data["lines"])
+        if not (is_death and data.get("pid") == "raylet"):
+            show(data, ignore_prefix)
+
+    worker.print_to_stdstream = show_the_rest
+
+
+@contextmanager
+def _restart_warning_hidden() -> Iterator[None]:
+    """Ray's C++ logs an error for the first actor of any Ray Data pool, and no setting stops only that."""
+    with _stderr_lock, tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as stderr:
+        sys.stderr.flush()
+        try:
+            os.dup2(held.fileno(), 2)
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if _RESTART_WARNING not in line)
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def _on_ray[T, R](function: Callable[[T], R], items: Iterable[T]) -> Generator[R
             max_retries=_DEATHS_TO_STOP - 1,
         )
 
-    with closing(DataStream(add_tasks)) as stream:
+    with closing(DataStream(add_tasks, is_embedded())) as stream:
         while True:
             for item in islice(items, _ITEMS_A_CORE * cores - in_flight):
                 stream.send(pack(item))

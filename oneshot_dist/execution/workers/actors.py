@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from oneshot_dist.execution.cluster import this_node
+from oneshot_dist.execution.cluster import is_embedded, this_node
 from oneshot_dist.execution.ray_compat import DataStream, as_block, from_block
 from oneshot_dist.execution.workers import faults
 from oneshot_dist.execution.workers.faults import Retries
@@ -49,7 +49,7 @@ class RayWorkers:
         ledger = ray.remote(num_cpus=0, label_selector=this_node(), max_restarts=-1, max_task_retries=-1)
         self._ledger = ledger(Ledger).remote()
         self._notices = self._ledger.take_notices.remote()
-        self._stream = DataStream(self._add_stages)
+        self._stream = DataStream(self._add_stages, is_embedded())
 
     def _add_stages(self, dataset: Any) -> Any:
         import ray.data
@@ -101,7 +101,7 @@ class RayWorkers:
 
 
 class StageActor:
-    """Ray restarts an actor that dies, and sends its request again. This reports that instead of rerunning it."""
+    """Ray restarts an actor that dies and resends its request, which is then answered with that failure."""
 
     def __init__(self, stage: int, pipeline: Pipeline, pauses: tuple[float, ...], ledger: Any) -> None:
         self._stage, self._ledger = stage, ledger
