@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -61,6 +61,15 @@ def source_of(module):
         ),
         ("_private/worker.py", '"_temp_dir"', "Ray's logs are never deleted"),
         ("_private/worker.py", "_exiting_interpreter", "Ray cannot be shut down at exit"),
+        ("_private/worker.py", '"pid": "raylet"', "Ray prints each retry of a task on stdout"),
+        *(
+            ("data/_internal/execution/streaming_executor.py", text, "an embedded Ray Data starts slowly")
+            for text in ("= create_cluster_autoscaler(", " _StatsManager.register_dataset_to_stats_actor(")
+        ),
+        *(
+            ("data/_internal/execution/operators/actor_pool_map_operator.py", text, "actors start slowly")
+            for text in ("=get_or_create_actor_location_tracker()", " get_actor_locations(")
+        ),
         ("runtime_context.py", "def get_node_id", "readers cannot be placed beside their worker"),
         (
             "dashboard/modules/job/job_supervisor.py",
@@ -83,6 +92,19 @@ def test_ray_trains_process_group_can_still_be_set_up_through_a_file():
     assert issubclass(
         ray_compat.local_torch_config("folder").backend_cls, config.TorchConfig().backend_cls
     ), broken
+
+
+def test_ray_data_can_still_be_fed_by_the_driver_after_it_has_run_dry():
+    ensure_ray()
+
+    def add_step(dataset):
+        return dataset.map_batches(lambda block: block, batch_size=None, batch_format="pyarrow")
+
+    with closing(ray_compat.DataStream(add_step, is_embedded=True)) as stream:
+        for message in (b"first", b"second"):
+            assert stream.receive(0.3) is None
+            stream.send(message)
+            assert bytes(stream.receive(60)) == message
 
 
 def test_ray_datas_scheduler_still_calls_the_pause(monkeypatch):

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from oneshot_dist.messages import notice
 _GROWTH_MINUTES = 20
 _NODE_TRIES, _NODE_SECONDS = 20, 15
 _started_here = False
+_starting = threading.Lock()
 
 
 def is_embedded() -> bool:
@@ -24,21 +26,24 @@ def is_embedded() -> bool:
 
 
 def _has_ray() -> bool:
-    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    """Another thread may be halfway through importing Ray."""
+    is_initialized = getattr(sys.modules.get("ray"), "is_initialized", None)
+    return bool(is_initialized and is_initialized())
 
 
 def ensure_ray() -> None:
     """Joins the cluster that runs this job, or else starts an embedded Ray."""
     global _started_here
-    if _has_ray():
-        return
-    if JOB_VARIABLE in os.environ:
-        import ray
+    with _starting:  # Tasks in a background thread may ask at the same time as the job's own stages.
+        if _has_ray():
+            return
+        if JOB_VARIABLE in os.environ:
+            import ray
 
-        ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    else:
-        _started_here = True
-        start_embedded_ray()
+            ray.init(logging_level=logging.ERROR, log_to_driver=False)
+        else:
+            _started_here = True
+            start_embedded_ray()
 
 
 class Resources(NamedTuple):

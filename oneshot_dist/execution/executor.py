@@ -1,7 +1,7 @@
 """Runs a job's work with Ray Data, or on this machine if the job is small."""
 
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain, islice
 from typing import Any
 
@@ -17,6 +17,7 @@ from oneshot_dist.execution.cluster import (
     whole_or_fraction,
 )
 from oneshot_dist.execution.devices import choose_device
+from oneshot_dist.execution.signals import signals_deferred
 from oneshot_dist.execution.tasks import map_tasks
 from oneshot_dist.execution.workers import Stage, WorkerResources
 from oneshot_dist.execution.workers.actors import RayWorkers
@@ -25,6 +26,8 @@ from oneshot_dist.execution.workers.local import LocalWorkers, ProcessWorkers, T
 from oneshot_dist.execution.workers.runner import Crash, Pipeline
 
 __all__ = ["Crash", "Executor", "map_tasks"]
+
+type Workers = LocalWorkers | RayWorkers
 
 _IDLE_SECONDS = 1
 _FIRST_ACTORS = 8  # A pool starts with no more than this, and grows if there is a backlog.
@@ -70,21 +73,16 @@ class Executor:
             return
         threads = max(1, self._resources.cpus // (most * len(stages)))
         pipeline = Pipeline(stages, finish, WorkerResources(self.device, threads))
-        workers: LocalWorkers | RayWorkers
-        if not self._is_local:
-            workers = self._on_ray(pipeline, len(first), replicas, replicas_a_gpu)
-        elif finish:
-            workers = ProcessWorkers(pipeline, most)
-        else:
-            # A crash would end this job anyway, so it is spared the time that child processes take to start.
-            resources = WorkerResources("cpu", max(1, local_cores() // len(first)))
-            workers = ThreadWorkers(pipeline._replace(resources=resources), len(first))
-        with closing(workers):
+        with ExitStack() as cleanup:
+            with signals_deferred():  # A stop now would leave actors that nothing can close.
+                if self._is_local:
+                    workers = _on_this_machine(pipeline, len(first), most)
+                else:
+                    workers = self._on_ray(pipeline, len(first), replicas, replicas_a_gpu)
+                cleanup.callback(workers.close)
             yield from _results(workers, chain(first, blocks), Attempts(has_finish=finish is not None))
 
-    def _on_ray(
-        self, pipeline: Pipeline, first: int, replicas: int | None, replicas_a_gpu: int
-    ) -> RayWorkers:
+    def _on_ray(self, pipeline: Pipeline, first: int, replicas: int | None, replicas_a_gpu: int) -> Workers:
         stages, (cpus, gpus) = len(pipeline.stages), self._resources
 
         def replicas_now() -> int:
@@ -98,16 +96,21 @@ class Executor:
         return RayWorkers(pipeline, needs, pool, replicas_now)
 
 
+def _on_this_machine(pipeline: Pipeline, first: int, most: int) -> Workers:
+    if pipeline.finish:
+        return ProcessWorkers(pipeline, most)
+    # A crash would end this job anyway, so it is spared the time that child processes take to start.
+    resources = WorkerResources("cpu", max(1, local_cores() // first))
+    return ThreadWorkers(pipeline._replace(resources=resources), first)
+
+
 def _replicas_in(resources: Resources, stages: int, replicas_a_gpu: int) -> int:
     cpus, gpus = resources
     return max(1, (min(cpus, gpus * replicas_a_gpu) or cpus) // stages)
 
 
-def _results(
-    workers: LocalWorkers | RayWorkers, blocks: Iterable[pa.Table], attempts: Attempts
-) -> Generator[Any]:
+def _results(workers: Workers, blocks: Iterator[pa.Table], attempts: Attempts) -> Generator[Any]:
     """Sends one request at a time, so that a slow source of blocks does not hold finished results back."""
-    blocks = iter(blocks)
     while True:
         request = attempts.next_request(blocks) if attempts.in_flight < workers.capacity() else None
         if request:

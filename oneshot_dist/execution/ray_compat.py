@@ -20,12 +20,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from oneshot_dist.errors import OneShotError, WorkerLostError
 from oneshot_dist.execution.signals import handlers_restored, signals_deferred
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets this in the driver of a submitted job.
 
@@ -39,6 +40,7 @@ _STAY_LOCAL = {
 }
 _SCHEDULER_PAUSE_SECONDS = 0.02
 _COLLECTOR_SECONDS = 2
+_TASK_RETRIES = 3
 _DEATH_REPORTS = "retries remaining", "A worker died or was killed"
 _RESTART_WARNING = b"has constructor arguments in the object store"
 _stderr_lock = threading.Lock()
@@ -139,6 +141,8 @@ def _pause() -> None:
 
 def as_block(message: bytes) -> pa.Table:
     """Ray Data neither splits a block of one row, nor converts anything that is packed inside it."""
+    import pyarrow as pa
+
     return pa.table({"message": pa.array([message], pa.large_binary())})
 
 
@@ -156,6 +160,7 @@ class DataStream:
     def __init__(self, add_steps: Callable[[Any], Any], is_embedded: bool) -> None:
         import ray.data
         from ray.data._internal.execution.execution_callback import ExecutionCallback
+        from ray.data._internal.execution.operators.task_pool_map_operator import TaskPoolMapOperator
         from ray.data._internal.logical.optimizers import get_execution_plan
 
         _hide_worker_deaths()
@@ -167,6 +172,9 @@ class DataStream:
         context.execution_no_progress_timeout_s = -1  # Another job may hold the GPUs for hours.
         dataset = add_steps(source)
         plan, _ = get_execution_plan(dataset._logical_plan)
+
+        if isinstance(plan.dag, TaskPoolMapOperator):  # Otherwise a task that kills its worker never ends.
+            plan.dag._ray_remote_args["max_retries"] = _TASK_RETRIES
 
         self._inputs: deque[Any] = deque()
         self._outputs: queue.SimpleQueue[pa.Buffer | Exception] = queue.SimpleQueue()

@@ -22,7 +22,6 @@ from oneshot_dist.messages import notice
 FEW_TASKS = 4  # No more than this many stay in the driver, even on a cluster.
 FEW_TASKS_EMBEDDED = float("inf")  # An embedded Ray has no cores that this process lacks.
 _ITEMS_A_CORE = 2
-_DEATHS_TO_STOP = 4
 
 
 def map_tasks[T, R](function: Callable[[T], R], items: Iterable[T], count: int) -> Generator[R]:
@@ -58,7 +57,6 @@ def _on_ray[T, R](function: Callable[[T], R], items: Iterable[T]) -> Generator[R
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=cores),
             num_cpus=0,  # The job's own actors may hold every core while they wait for these results.
-            max_retries=_DEATHS_TO_STOP - 1,
         )
 
     with closing(DataStream(add_tasks, is_embedded())) as stream:

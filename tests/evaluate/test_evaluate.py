@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oneshot_dist.commands.evaluate.measures import most_answers
-from tests.support.commands import oneshot
+from tests.support.commands import oneshot, sets
 from tests.support.fixtures import BASE, labelled_shards, name_of
 from tests.support.patterns import SIZE, save_pattern
 
@@ -19,6 +19,12 @@ def test_coverage_is_that_of_the_best_threshold(faces, precision):
         np.array([each[1] for each in faces], float),
     )
     assert most_answers(correct, scores, precision) == expected
+
+
+def test_two_scorers_on_ray_give_the_same_report(gallery, tmp_path):
+    evaluate = "evaluate", gallery.model, gallery.shards, "--report", tmp_path / "report.html"
+    here, on_ray = oneshot(*evaluate), oneshot(*evaluate, *sets(scorers=2))
+    assert on_ray["mlr"] == here["mlr"]
 
 
 def test_groups_strangers_and_skipped_photos_are_counted_rightly(gallery, tmp_path):

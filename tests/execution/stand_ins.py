@@ -79,6 +79,10 @@ def held(resources, folder):
     return work
 
 
+def slow(resources):
+    return lambda table: time.sleep(0.5) or table
+
+
 def broken(resources):
     raise KeyError("no such layer")
 

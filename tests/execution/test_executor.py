@@ -15,7 +15,7 @@ import pytest
 
 from oneshot_dist.errors import BadSourceError, OutageError, WorkerBugError, WorkerLostError
 from oneshot_dist.execution import executor as executor_module
-from oneshot_dist.execution import tasks
+from oneshot_dist.execution import ray_compat, tasks
 from oneshot_dist.execution.executor import Crash, Executor, map_tasks
 from oneshot_dist.execution.workers import blame, faults
 from tests.execution.stand_ins import block, fail_once, stage
@@ -134,6 +134,29 @@ def test_tasks_run_on_ray_while_actors_hold_every_core_and_closing_frees_those(m
     assert not psutil.wait_procs(workers, 10)[1]
     eventually(lambda: ray.available_resources().get("CPU") == executor.replicas)
     assert set(capfd.readouterr().err.splitlines()) == {"Trying again after: [Errno 5] a blip"}
+
+
+def test_a_task_that_keeps_killing_its_worker_stops_the_run(monkeypatch, capfd):
+    monkeypatch.setattr(tasks, "FEW_TASKS_EMBEDDED", 0)
+    monkeypatch.setattr(ray_compat, "_TASK_RETRIES", 1)
+    with pytest.raises(WorkerLostError):
+        list(map_tasks(os._exit, [1], 1))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_job_that_waits_for_another_jobs_cores_can_still_be_closed(capfd):
+    cores = Executor.choose(is_small=False).replicas
+    import ray
+
+    other_job = ray.util.placement_group([{"CPU": cores}])
+    try:
+        assert other_job.wait(30)
+        with closing(Executor.choose(is_small=False).map([FUSSY], [block("a")])) as outputs:
+            assert list(itertools.islice(outputs, 2)) == [None, None]
+    finally:
+        ray.util.remove_placement_group(other_job)
+    eventually(lambda: ray.available_resources().get("CPU") == cores)
+    assert "Traceback" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("count", [1, 9])

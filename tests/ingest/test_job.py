@@ -5,6 +5,7 @@ import pytest
 import webdataset
 from PIL import Image
 
+from oneshot_dist.commands.ingest import job
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.faces.labelled_face import labelled_face
 from oneshot_dist.files.images import decode_crop
@@ -33,6 +34,12 @@ def test_shards_are_standard_webdataset_and_the_index_finds_each_crop(gallery):
         for sample, path in zip(samples, index["path"].to_pylist(), strict=True):
             original = pattern(persons[names[int(sample["cls"])]], int(path[-5]))
             assert np.abs(decode_crop(sample["jpg"]).astype(int) - original).mean() < 4
+
+
+def test_ray_makes_the_same_shards(gallery, monkeypatch, tmp_path):
+    monkeypatch.setattr(job, "_FEW_PHOTOS", 0)
+    oneshot("ingest", gallery.root / "photos", "--out", tmp_path, *CROPS)
+    assert (tmp_path / "shards.json").read_bytes() == (gallery.shards / "shards.json").read_bytes()
 
 
 def test_running_again_resumes_and_other_settings_are_refused(gallery, tmp_path):

@@ -155,7 +155,7 @@ def test_a_chain_survives_an_actor_and_a_node_and_prometheus_counts_its_rows(
         assert len({each.ppid() for each in processes("ray::RayTrainW")}) == 2  # a raylet each
         print(file=cluster.nodes.stdin, flush=True)
         eventually(lambda: len(Results.latest(bucket / "results").read(0)), 300)
-        for actor in processes("ray::_Seated"):
+        for actor in processes("ray::MapWorker"):
             actor.kill()
         summary, log = laptop("jobs", "logs", job, "--follow")
         assert summary["2 train"]["phase_one"]["resumed_at_step"] >= 25 and "A worker died" in log
