@@ -125,3 +125,9 @@ def test_a_real_store_is_listed_in_ranges_and_a_small_prefix_in_one_request(buck
     assert sorted((bucket / "p").scan()) == sorted(in_one_page)
     assert sum("StartAfter" in options for options in requests) > 5
     assert len(list(bucket.scan())) == len(names) + 4
+
+
+def test_botocore_is_spared_the_objects_of_a_listing(bucket):
+    (bucket / "a&b é").write(b"12")
+    listed_object = {"Key": "a&b é", "Size": 2, "ETag": f'"{(bucket / "a&b é").entry().stamp}"'}
+    assert s3.request("list_objects_v2", bucket.url)["Contents"] == [listed_object]

@@ -54,9 +54,9 @@ def read_manifest(file: Location) -> Iterator[pa.Table]:
 
 def files_table(statuses: list[FileStatus]) -> pa.Table:
     """Converts what storage says of one or more files to `FILES`."""
-    paths, sizes, stamps, ctimes = ([status[field] for status in statuses] for field in range(4))
-    columns = [list(map(valid_text, paths)), sizes, stamps, ctimes, pa.nulls(len(paths), EXTRAS)]
-    return pa.table(columns, schema=FILES)
+    paths = [valid_text(status[0]) for status in statuses]
+    sizes, stamps, ctimes = ([status[field] for status in statuses] for field in (1, 2, 3))
+    return pa.table([paths, sizes, stamps, ctimes, pa.nulls(len(paths), EXTRAS)], schema=FILES)
 
 
 def without_rows(table: pa.Table, unwanted: pa.Array | pa.ChunkedArray) -> pa.Table:

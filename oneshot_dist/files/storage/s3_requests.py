@@ -7,8 +7,10 @@ Only s3fs's `_call_s3` is used, which takes an exact bucket and key. Its path me
 import errno
 from functools import cache
 from typing import Any
+from xml.etree import ElementTree
 
 import aiohttp
+from aiobotocore.session import AioSession
 from botocore import exceptions, parsers
 from fsspec.asyn import sync
 from s3fs import S3FileSystem
@@ -91,6 +93,31 @@ def _refusal(url: str, response: dict[str, Any]) -> Exception:
     return OSError(_ERRNOS[code], text, url) if code in _ERRNOS else OneShotError(f"{url}: {text}")
 
 
+def _parse_objects(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """Takes the objects out of a page of a listing, and leaves the rest of the page to botocore.
+
+    Its general parser spends so long on each key that it would undo the gain of listing in parallel.
+    """
+    if response_dict["status_code"] != 200:
+        return
+    try:
+        page = ElementTree.fromstring(response_dict["body"])
+    except ElementTree.ParseError:
+        return  # Botocore reports this, and the request is then repeated.
+    namespace = page.tag[: page.tag.find("}") + 1]
+    contents, key, size, etag = (f"{namespace}{name}" for name in ("Contents", "Key", "Size", "ETag"))
+    customized_response_dict["Contents"] = [
+        {
+            "Key": listed.findtext(key),
+            "Size": int(listed.findtext(size, "0")),
+            "ETag": listed.findtext(etag, ""),
+        }
+        for listed in page.findall(contents)
+    ]
+    page[:] = [child for child in page if child.tag != contents]
+    response_dict["body"] = ElementTree.tostring(page)
+
+
 @cache
 def _filesystem() -> S3FileSystem:
     config = {
@@ -100,6 +127,8 @@ def _filesystem() -> S3FileSystem:
         "retries": {"total_max_attempts": 1},
         "parameter_validation": False,  # The requests are all our own, and checking them takes time.
     }
-    filesystem = S3FileSystem(config_kwargs=config, skip_instance_cache=True)
+    session = AioSession()
+    session.register("before-parse.s3.ListObjectsV2", _parse_objects)
+    filesystem = S3FileSystem(session=session, config_kwargs=config, skip_instance_cache=True)
     filesystem.retries = 1  # The retries of s3fs and botocore would multiply ours, and miss a cut body.
     return filesystem
