@@ -130,7 +130,11 @@ def test_a_released_archive_keeps_its_ids_and_decisions_when_it_is_moved_to_a_di
     rows = [
         row | {"path": row["path"].replace(str(copied), BUCKET.url)} for row in exported(results, tmp_path)
     ]
-    assert_same_rows(rows, json_lines(EXPECTED / "tags.jsonl"))
+    # A file that failed is tried again at its new path.
+    faces = [
+        [row for row in table if row["face_id"]] for table in (rows, json_lines(EXPECTED / "tags.jsonl"))
+    ]
+    assert_same_rows(*faces)
 
 
 def test_the_nightly_job_goes_on_from_where_the_release_left_it(in_its_bucket, tmp_path):

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.commands.export.regions import Face
-from oneshot_dist.formats.results.changes import WAS_NAMED, of_erased_people, touched_rows
+from oneshot_dist.formats.results.changes import WAS_NAMED, Erased, erased_after, touched_rows
 from oneshot_dist.formats.results.columns import without_paths
 from oneshot_dist.formats.results.manifest import ResultsManifest
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import NameResolver
-from oneshot_dist.formats.tables import read_table, with_column
+from oneshot_dist.formats.tables import with_column
 
 
 @dataclass
@@ -24,13 +23,6 @@ class Visit:
     path: str
     faces: list[Face] = field(default_factory=list)  # the faces that have a name
     face_ids: set[str] = field(default_factory=set)  # the file's faces, and any that lost a name
-
-
-class Erased(NamedTuple):
-    """The people who were erased from the results, whose names must leave every sidecar."""
-
-    person_ids: set[str]
-    face_ids: set[str]  # the faces on which those people were named
 
 
 def visits(
@@ -61,18 +53,8 @@ def visits(
 def erased_people(results: Results, since: int) -> Erased:
     """Returns the people whom the results once named and no longer know, if one lost a tag after `since`."""
 
-    def erased_after(run: int) -> Erased:
-        erased = Erased(set(), set())
-        for changes in results.manifest.changes:
-            if changes.run > run:
-                notes = of_erased_people(read_table(results.root, changes.file), resolver)
-                erased.person_ids.update(notes["person_id"].to_pylist())
-                erased.face_ids.update(notes["face_id"].to_pylist())
-        return erased
-
-    resolver = NameResolver(results)
-    recent = erased_after(since)
-    return erased_after(0) if since and recent.person_ids else recent
+    recent = erased_after(results, since)
+    return erased_after(results, 0) if since and recent.person_ids else recent
 
 
 def _below_corpus(manifest: ResultsManifest, notes: pa.Table) -> pa.Table:

@@ -6,6 +6,7 @@ Every run stores notes: the rows that it touched, and the tags that they had bef
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +25,13 @@ _TAG = [*_ROW, "person_id"]
 _NOTES = pa.schema({**dict.fromkeys(_TAG, pa.string()), "existed": pa.bool_()})
 _EXPORTED = {*COLUMNS, "extras", "candidate_id", "ntuple_candidate_id"}  # An id stands for its name.
 _NOTES_A_FILE = 500_000
+
+
+class Erased(NamedTuple):
+    """The people who were erased from the results, whose names must leave every sidecar."""
+
+    person_ids: set[str]
+    face_ids: set[str]  # the faces on which those people were named
 
 
 def differences(before: pa.Table, after: pa.Table) -> pa.Table:
@@ -98,7 +106,18 @@ def touched_rows(
         yield bucket_notes, results.read(bucket, paths=bucket_notes["path"]).sort_by("path")
 
 
-def of_erased_people(notes: pa.Table, resolver: NameResolver) -> pa.Table:
+def erased_after(results: Results, run: int) -> Erased:
+    """Returns the people whom the results no longer know, and whose tags were retracted after this run."""
+    resolver, erased = NameResolver(results), Erased(set(), set())
+    for changes in results.manifest.changes:
+        if changes.run > run:
+            notes = _of_erased_people(read_table(results.root, changes.file), resolver)
+            erased.person_ids.update(notes["person_id"].to_pylist())
+            erased.face_ids.update(notes["face_id"].to_pylist())
+    return erased
+
+
+def _of_erased_people(notes: pa.Table, resolver: NameResolver) -> pa.Table:
     """Returns the notes on tags of people whom the results no longer know."""
     notes = notes.filter(WAS_NAMED)
     return notes.filter(pc.is_null(resolver.names(notes["person_id"])))
@@ -116,7 +135,7 @@ def prune_feed(results: Results, days: float) -> None:
     for entry in manifest.changes:
         if not manifest.pruned_run < entry.run <= last:
             kept.append(entry)
-        elif len(notes := of_erased_people(read_table(results.root, entry.file), resolver)):
+        elif len(notes := _of_erased_people(read_table(results.root, entry.file), resolver)):
             kept.append(
                 entry.model_copy(update={"file": results.write("changes", notes), "rows": len(notes)})
             )

@@ -97,7 +97,7 @@ def _without(person: _Person, rows: pa.Table, resolver: NameResolver) -> pa.Tabl
     may_be_theirs = is_among(decided["person_id"], person.ids) | as_mask(rows["never_index"])
     may_be_theirs |= by_mlr & ~is_among(decided["decision"], ["unknown"])
     if person.likeness:
-        may_be_theirs |= _resembles(rows["vector"], person.likeness)
+        may_be_theirs |= _resembles(decided, person.likeness)
     else:
         rows = with_column(rows, "vector", pa.nulls(len(rows)))
     rows = with_column(rows, "never_index", pa.array(may_be_theirs))
@@ -109,11 +109,15 @@ def _without(person: _Person, rows: pa.Table, resolver: NameResolver) -> pa.Tabl
     return rows
 
 
-def _resembles(vectors: pa.ChunkedArray, likeness: Likeness) -> np.ndarray:
-    """The matches alone would miss a face that was scored before the person was enrolled."""
-    is_alike = as_mask(vectors.is_valid()).copy()
-    if is_alike.any():
-        features = decode_vectors(vectors.drop_null())
+def _resembles(rows: pa.Table, likeness: Likeness) -> np.ndarray:
+    """Returns the indexed faces that are like the person, unless they are more like one whose name they have.
+
+    The matches alone would miss a face that was scored before the person was enrolled.
+    """
+    is_alike = np.zeros(len(rows), bool)
+    if (is_indexed := as_mask(rows["vector"].is_valid())).any():
+        features = decode_vectors(rows["vector"].drop_null())
         cosines = (features @ likeness.centres.T).max(1) / np.linalg.norm(features, axis=1).clip(min=1e-30)
-        is_alike[is_alike.copy()] = cosines >= likeness.min_cosine
+        named_scores = np.where(is_among(rows["decision"], ["named"]), rows["score"].to_numpy(), -1)
+        is_alike[is_indexed] = cosines >= np.maximum(likeness.min_cosine, named_scores[is_indexed])
     return is_alike

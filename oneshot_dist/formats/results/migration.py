@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.formats.results.bucket_tasks import map_buckets
+from oneshot_dist.formats.results.changes import erased_after
 from oneshot_dist.formats.results.columns import DECIDED_FACE, DECISIONS, conformed, is_among
 from oneshot_dist.formats.results.index import vectors_of_features
 from oneshot_dist.formats.results.snapshot import Results
@@ -28,7 +29,8 @@ def migrate(results: Results) -> None:
     manifest, decisions = results.manifest, results.decisions()
     if kept := [embeddings for bucket in manifest.buckets for embeddings in bucket.embeddings]:
         manifest.embedder = max(kept, key=lambda embeddings: embeddings.made).embedder
-    migrated = map_buckets(results, _migrate_bucket, results.buckets, lambda _: (decisions["face_id"],))
+    face_ids = decisions["face_id"], list(erased_after(results, 0).face_ids)
+    migrated = map_buckets(results, _migrate_bucket, results.buckets, lambda _: face_ids)
     faces = pa.concat_tables(decided for _, decided in migrated)
     if len(decisions):
         described = faces.take(pc.index_in(decisions["face_id"], faces["face_id"]))
@@ -39,8 +41,10 @@ def migrate(results: Results) -> None:
         changes.made = time.time()  # Their age is unknown, so consumers get the whole period from now.
 
 
-def _migrate_bucket(results: Results, bucket: int, decided_ids: pa.ChunkedArray) -> pa.Table:
-    """Returns the bucket's faces that have decisions."""
+def _migrate_bucket(
+    results: Results, bucket: int, decided_ids: pa.ChunkedArray, erased_ids: list[str]
+) -> pa.Table:
+    """Returns the bucket's faces that have decisions. `erased_ids` are faces that named someone erased."""
     stored, rows = results.manifest.buckets[bucket], results.read(bucket)
     tables = [_EMBEDDINGS.empty_table()]
     for embeddings in stored.embeddings:
@@ -54,6 +58,7 @@ def _migrate_bucket(results: Results, bucket: int, decided_ids: pa.ChunkedArray)
     is_photo = pc.and_(rows["member"].is_null(), rows["moment"].is_null())
     rows = with_column(rows, "file_hash", pc.if_else(is_photo, rows["content"], None))
     rows = with_column(rows, "ctime", pa.repeat(0, len(rows)))
+    rows = with_column(rows, "never_index", pa.array(is_among(rows["face_id"], erased_ids)))
     rows = with_column(rows, "tagged", made.fill_null(0))
     results.replace(bucket, rows.append_column("vector", vectors_of_features(features)))
     stored.embeddings = []
