@@ -15,6 +15,7 @@ from oneshot_dist.ntuple.rule import Rule
 
 _LEVELS_PER_DEVIATION = 32  # so a byte spans four standard deviations each way
 _COHORT = 128
+_FEW_CLASSES, _MANY_QUERIES, _LONGEST_TUPLE = 16, 128, 256  # A longer tuple could overflow 16 bits.
 
 
 def quantize(features: Tensor) -> Tensor:
@@ -45,6 +46,11 @@ class TupleTable:
         self._packed = self._kernel.pack(vectors, self._positions) if is_continuous else None
         # A GPU scans every class faster than it could choose among them.
         self._best_first = rule.best_first and not self._lookup and not vectors.is_cuda
+        # Back-fill scores a whole archive against a newcomer or two, which has a kernel of its own.
+        is_plain = is_continuous and not self._euclidean and positions.shape[1] <= _LONGEST_TUPLE
+        self._few_vectors = (
+            vectors if is_plain and not vectors.is_cuda and len(vectors) <= _FEW_CLASSES else None
+        )
 
     def distances(self, queries: Tensor) -> Tensor:
         """Returns [queries, classes] distances by the published rule, from [queries, dims] bytes."""
@@ -70,7 +76,9 @@ class TupleTable:
 
     def best(self, queries: Tensor, baselines: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each query's best score and class. A perfect match scores 1, and an average stranger 0."""
-        if self._best_first:
+        if self._few_vectors is not None and len(queries) >= _MANY_QUERIES:
+            distances = self._kernel.distances_to_few(queries, self._few_vectors, self._positions)
+        elif self._best_first:
             tuples = queries[:, self._positions]
             distances = self._kernel.deciding_distances(tuples, self._packed, baselines, self._euclidean)
         else:

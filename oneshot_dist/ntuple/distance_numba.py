@@ -42,6 +42,48 @@ def deciding_distances(queries: Tensor, packed: Tensor, baselines: Tensor, eucli
     return torch.from_numpy(distances).flatten(1)[:, : len(baselines)]
 
 
+def distances_to_few(queries: Tensor, vectors: Tensor, positions: Tensor) -> Tensor:
+    """Returns the Manhattan distances of [queries, dims] bytes from too few classes to fill the lanes.
+
+    The queries fill them instead.
+    """
+    distances = np.empty((len(queries), len(vectors)), np.float32)
+    _scan_queries(*(array.contiguous().numpy() for array in (queries, vectors, positions)), distances)
+    return torch.from_numpy(distances)
+
+
+@_compiled
+def _scan_queries(
+    queries: np.ndarray, vectors: np.ndarray, positions: np.ndarray, distances: np.ndarray
+) -> None:
+    transposed = np.zeros((queries.shape[1], _LANES), np.uint8)
+    least, current, total = (
+        np.empty(_LANES, np.uint16),
+        np.empty(_LANES, np.uint16),
+        np.empty(_LANES, np.uint32),
+    )
+    for start in range(0, len(queries), _LANES):
+        block = queries[start : start + _LANES]
+        for lane in range(len(block)):
+            for place in range(len(transposed)):
+                transposed[place, lane] = block[lane, place]
+        for row in range(len(vectors)):
+            total[:] = 0
+            for places in positions:
+                least[:] = 0xFFFF
+                for vector in vectors[row]:
+                    current[:] = 0
+                    for place in places:
+                        values, stored = transposed[place], vector[place]
+                        for lane in range(_LANES):
+                            current[lane] += _gap(values[lane], stored)
+                    for lane in range(_LANES):
+                        least[lane] = min(least[lane], current[lane])
+                for lane in range(_LANES):
+                    total[lane] += least[lane]
+            distances[start : start + len(block), row] = total[: len(block)]
+
+
 @_compiled
 def _fill(vectors: np.ndarray, positions: np.ndarray, packed: np.ndarray) -> None:
     """Packs in one pass, since indexing, padding and permuting would each copy a large gallery."""

@@ -1,8 +1,9 @@
-"""`oneshot` with workers that do no work, so that the driver sets the pace. It reports how fast that is."""
+"""`oneshot` with workers that do no work, so that the driver sets the pace. It saves `arrivals.json`."""
 
 import json
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -39,4 +40,4 @@ if __name__ == "__main__":
     try:
         app()
     finally:
-        print(json.dumps(arrivals))
+        Path("arrivals.json").write_text(json.dumps(arrivals))

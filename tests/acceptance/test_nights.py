@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -105,8 +106,7 @@ def archive(gallery, tmp_path_factory):
     pq.write_table(files.rename_columns({"stamp": "etag"}), root / "list.parquet")
     tag = "tag", model.root, root / "list.parquet", "--out", root / "results"
     assert oneshot(*tag)["unchanged"] == FILES
-    yield SimpleNamespace(root=root, tag=tag, features=features)
-    shutil.rmtree(root)
+    return SimpleNamespace(root=root, tag=tag, features=features)
 
 
 def test_an_idle_night_reads_under_a_twentieth_of_the_stored_bytes(archive, monkeypatch):
@@ -159,8 +159,11 @@ def test_a_night_with_new_files_is_planned_in_two_gib(archive):
 def test_the_driver_hands_out_files_in_flat_memory(gallery, tmp_path):
     pq.write_table(listing(FILES).rename_columns({"stamp": "etag"}), tmp_path / "list.parquet")
     tag = "tag", gallery.model, tmp_path / "list.parquet", "--out", tmp_path / "results", "--json"
-    printed = subprocess.check_output([sys.executable, "-m", stand_in.__name__, *map(str, tag)], text=True)
-    times, files, memory = np.array(json.loads(printed.splitlines()[-1])).T
+    from_checkout = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    subprocess.run(
+        [sys.executable, "-m", stand_in.__name__, *tag], cwd=tmp_path, env=from_checkout, check=True
+    )
+    times, files, memory = np.array(json.loads((tmp_path / "arrivals.json").read_text())).T
     peaks = [round(quarter.max() / 2**30, 2) for quarter in np.array_split(memory, 4)]
     show(
         "driver",

@@ -88,3 +88,13 @@ def test_a_table_that_will_not_fit_is_refused_with_what_would():
         Rule("compiled").require_room(21_000, 500, 4, gib=4)
     for levels, tuples, size in ((4, 500, 4), (8, 500, 2), (8, 49, 4)):
         Rule("compiled", levels=levels).require_room(21_000, tuples, size, gib=4)
+
+
+@pytest.mark.parametrize(("classes", "size"), [(1, 4), (16, 3)])
+def test_many_queries_against_few_classes_get_the_plain_answers(classes, size):
+    queries, vectors = some_bytes(0, (300, 24), (classes, 5, 24))
+    table = TupleTable(vectors, draw_positions(24, 20, size, seed=0), Rule())
+    baselines = torch.linspace(900, 1100, classes)
+    ratios, rows = (table.distances(queries) / baselines).min(1)
+    scores, best = table.best(queries, baselines)
+    assert torch.equal(scores, 1 - ratios) and torch.equal(best, rows)
