@@ -216,6 +216,9 @@ class DataStream:
                 raise output
         return output
 
+    def is_restarting_actors(self) -> bool:
+        return any(step.get_actor_info().restarting for step in self._executor._topology)
+
     def close(self) -> None:
         with signals_deferred():
             self._executor.shutdown(force=True)

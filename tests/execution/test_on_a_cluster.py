@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -29,7 +30,8 @@ def test_a_backlog_asks_for_nodes_and_a_lost_node_of_eight_workers_blames_nothin
             )
 
         def log_of_success(job):
-            eventually(lambda: client.get_job_status(job).is_terminal(), 180)
+            with suppress(TimeoutError):
+                eventually(lambda: client.get_job_status(job).is_terminal(), 180)
             assert client.get_job_status(job) == "SUCCEEDED", client.get_job_logs(job)
             return client.get_job_logs(job)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from oneshot_dist.execution.cluster import is_embedded, this_node
 from oneshot_dist.execution.ray_compat import DataStream, as_block, from_block
+from oneshot_dist.execution.signals import signals_deferred
 from oneshot_dist.execution.workers import faults
 from oneshot_dist.execution.workers.faults import Retries
 from oneshot_dist.execution.workers.ledger import Key, Ledger
@@ -29,6 +30,7 @@ from oneshot_dist.messages import notice
 # An actor holds two requests. The third is the backlog for which Ray Data adds actors and asks for nodes.
 _REQUESTS_AN_ACTOR = 3
 _POLL_SECONDS = 1
+_STALL_SECONDS = 20
 
 
 class RayWorkers:
@@ -49,7 +51,14 @@ class RayWorkers:
         ledger = ray.remote(num_cpus=0, label_selector=this_node(), max_restarts=-1, max_task_retries=-1)
         self._ledger = ledger(Ledger).remote()
         self._notices = self._ledger.take_notices.remote()
+        self._unanswered: dict[int, bytes] = {}
+        self._start_stream()
+
+    def _start_stream(self) -> None:
         self._stream = DataStream(self._add_stages, is_embedded())
+        self._last_healthy = time.monotonic()
+        for packed in self._unanswered.values():
+            self._stream.send(packed)
 
     def _add_stages(self, dataset: Any) -> Any:
         import ray.data
@@ -72,14 +81,30 @@ class RayWorkers:
         return _REQUESTS_AN_ACTOR * len(self._pipeline.stages) * self._replicas
 
     def send(self, request: Request) -> None:
-        self._stream.send(pack(request))
+        self._unanswered[request.number] = packed = pack(request)
+        self._stream.send(packed)
 
     def receive(self, seconds: float) -> Reply | None:
         if time.monotonic() - self._polled > _POLL_SECONDS:
             self._replicas, self._polled = self._replicas_now(), time.monotonic()
             self._show_notices()
         packed = self._stream.receive(seconds)
-        return None if packed is None else pickle.loads(packed)
+        if packed is not None or not self._stream.is_restarting_actors():
+            self._last_healthy = time.monotonic()
+        if packed is None:
+            self._restart_if_stalled()
+            return None
+        reply = pickle.loads(packed)
+        del self._unanswered[reply.number]
+        return reply
+
+    def _restart_if_stalled(self) -> None:
+        """Ray resends a request only to its own actor, for which the nodes that are left may have no room."""
+        if time.monotonic() - self._last_healthy > _STALL_SECONDS:
+            notice("A worker died and has no room to start again; the others take its work.")
+            with signals_deferred():
+                self._stream.close()
+                self._start_stream()
 
     def _show_notices(self, seconds: float = 0) -> None:
         import ray
