@@ -8,9 +8,10 @@ import csv
 import random
 import shutil
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 
 from tests.support.commands import command_line, oneshot, sets
@@ -63,6 +64,7 @@ class History:
         self._rows = []
         self._sidecars_run = 0
         self._is_indexed = False
+        self._knows_merges = True  # Results learn of a merge that was rolled back only from the next run.
         self._is_settled = False  # whether a run of `tag` would find nothing to do
 
     def run(self, steps):
@@ -93,7 +95,8 @@ class History:
             self._catch_up(moved=self._archive.new_paths if was_settled and step in _REFILING else None)
 
     def enrol(self):
-        enrolled = {self._patterns[person_id] for person_id in self._patterns if self._is_enrolled(person_id)}
+        people = self._people()
+        enrolled = {person for known, person in self._patterns.items() if self._current(known) in people}
         if not (strangers := [person for person in _TRAINED + _STRANGERS if person not in enrolled]):
             return None
         person, name = self._chance.choice(strangers), self._unused_name()
@@ -147,7 +150,8 @@ class History:
         if not (older := sorted(self._merged_in_version)[-5:-1]):
             return None
         version = self._chance.choice(older)
-        self._merged = self._merged_in_version[version]
+        self._knows_merges &= self._merged == self._merged_in_version[version]
+        self._merged = dict(self._merged_in_version[version])
         self._change("model", "rollback", self._model, version)
         return f"to version {version}"
 
@@ -157,12 +161,20 @@ class History:
         return f"with seed {seed}"
 
     def review(self):
-        """Decides on a few pictures. Half of the time they are those that already have a decision."""
-        faces = [row for row in self._rows if row["face_id"] in self._picture_of_face]
-        decided = [row for row in faces if row["decision"] in ("confirmed", "rejected")]
-        faces = self._chance.choice([decided or faces, faces])
+        """Decides on the picture that was last changed, on one that has a decision, and on others."""
+        if any(row["face_id"] not in self._picture_of_face for row in self._rows):
+            self._catch_up_before("review")
+        # A copy that was saved again before anyone decided on it is a face of its own, as the manual says.
+        ids_of_picture = Counter(self._picture_of_face.values())
+        rows = {
+            self._picture_of_face[row["face_id"]]: row for row in sorted(self._rows, key=itemgetter("path"))
+        }
+        faces = {picture: row for picture, row in rows.items() if ids_of_picture[picture] == 1}
+        decided = [picture for picture, row in faces.items() if row["decision"] in ("confirmed", "rejected")]
+        pictures = [self._archive.favourite, self._chance.choice(decided or [None])]
+        pictures += self._chance.sample(sorted(rows), 2)
         people, lines, descriptions = self._people(), [], []
-        for face in self._chance.sample(faces, min(4, len(faces))):
+        for face in (faces[picture] for picture in pictures if picture in faces):
             decision = self._chance.choice(["confirmed", "confirmed", "rejected", "rejected", "undo"])
             options = [person_id for person_id in self._patterns if person_id in people]
             candidates = [person_id for person_id, name in people.items() if name == face["candidate"]]
@@ -195,11 +207,15 @@ class History:
 
     def idle_run(self):
         if not self._is_settled:
-            self._catch_up()
-            self._steps.append("  idle_run")
+            self._catch_up_before("idle_run")
         summary = self._tag()
         assert [summary[kind] for kind in ("scored", "moved", "removed", "left")] == [0] * 4, summary
         return "found nothing to do"
+
+    def _catch_up_before(self, step):
+        self._steps.pop()
+        self._catch_up()
+        self._steps.append(f"  {step}")
 
     def _catch_up(self, moved=None):
         """Runs `tag` with no limit, and checks everything. With `moved`, files have only been refiled."""
@@ -222,7 +238,8 @@ class History:
 
     def _check(self):
         run = self._read_export()
-        self._check_decisions()
+        if self._knows_merges:
+            self._check_decisions()
         # Replaying from every run after every step would take quadratic time, so that waits for the end.
         runs = sorted(self._exports)
         self._check_feed({*runs[-3:], runs[len(self._steps) % len(runs)], 0})
@@ -307,6 +324,7 @@ class History:
         self._merged_in_version[self._latest_version()["version"]] = dict(self._merged)
 
     def _tag(self, *options):
+        self._knows_merges = True
         return oneshot("tag", self._model, self._archive.root, "--out", self._results, *options)
 
     def _latest_version(self):
@@ -319,10 +337,16 @@ class History:
 
     def _some_people(self, number):
         cast = [person_id for person_id in self._people() if person_id in self._patterns]
-        return self._chance.sample(cast, number) if len(cast) > number else None
-
-    def _is_enrolled(self, person_id):
-        return self._current(person_id) in self._people()
+        if len(cast) <= number:
+            return None
+        # Those whom a decision or a merge is about are the likeliest to show a fault, so they go first.
+        involved = {*self._merged.values()}
+        for verdict in self._verdicts.values():
+            involved |= {verdict.confirmed, *verdict.rejected}
+        self._chance.shuffle(cast)
+        if self._chance.random() < 0.6:
+            cast.sort(key=lambda person_id: person_id not in involved)
+        return cast[:number]
 
     def _current(self, person_id):
         return self._merged.get(person_id, person_id)

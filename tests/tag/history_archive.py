@@ -21,6 +21,7 @@ class Archive:
         self.root = folder / "root-0"
         self.pictures = {}  # the number of the picture at each path below the root
         self.new_paths = 0  # how many files the last move or copy put at a new path
+        self.favourite = None  # the picture that was last changed
         self._pixels = {}
         self._deleted = []
         for _ in range(2 * _FEWEST_FILES):
@@ -64,7 +65,8 @@ class Archive:
         return f"{'copied' if is_copied else 'renamed'} to {target.name}"
 
     def swap(self):
-        first, second = self._chance.sample(sorted(self.pictures), 2)
+        first = self._some_file()
+        second = self._chance.choice(sorted(self.pictures.keys() - {first}))
         for source, target in ((first, "aside"), (second, first), ("aside", second)):
             (self.root / source).rename(self.root / target)
         self.pictures[first], self.pictures[second] = self.pictures[second], self.pictures[first]
@@ -105,7 +107,7 @@ class Archive:
         target = self._chance.choice([path, self._unused_path()])
         (self.root / target).parent.mkdir(exist_ok=True)
         (self.root / target).write_bytes(data)
-        self.pictures[target] = picture
+        self.pictures[target] = self.favourite = picture
         return f"{path} as {target}"
 
     def _draw(self, path):
@@ -121,7 +123,12 @@ class Archive:
         return f"picture {picture} of pattern {person}"
 
     def _some_file(self):
-        return self._chance.choice(sorted(self.pictures))
+        """Often returns a file of the last picture again, since faults hide where changes meet."""
+        paths = sorted(self.pictures)
+        favourites = [path for path in paths if self.pictures[path] == self.favourite]
+        path = self._chance.choice(favourites if favourites and self._chance.random() < 0.6 else paths)
+        self.favourite = self.pictures[path]
+        return path
 
     def _unused_path(self):
         number = next(self._numbers)
