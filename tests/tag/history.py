@@ -131,7 +131,12 @@ class History:
         return f"{self._describe(chosen[0])} to {name}"
 
     def erase(self):
-        if not (chosen := self._some_people(1)):
+        """Prefers someone whose enrolment was rolled back, and who so survives only in older versions."""
+        accounted_for = {*self._people(), *self._erased}
+        for merged in self._merged_in_version.values():
+            accounted_for |= {*merged, *merged.values()}
+        dropped = [person_id for person_id in self._patterns if person_id not in accounted_for]
+        if not (chosen := dropped[:1] or self._some_people(1)):
             return None
         oneshot("people", "erase", self._model, chosen[0], "--yes")
         return self._note_erased(chosen)
@@ -192,11 +197,14 @@ class History:
         return ", ".join(descriptions)
 
     def limited_run(self):
+        """Matching against the index reads no image, so neither limit applies to it."""
         limit = self._chance.randint(1, 3)
         if self._chance.random() < 0.5:
-            assert self._tag("--limit", limit)["scored"] <= limit
+            summary = self._tag("--limit", limit)
+            assert summary["scored"] - (summary["rescored"] if self._is_indexed else 0) <= limit, summary
             return f"--limit {limit}"
-        assert self._tag(*sets(backfill=1))["rescored"] <= 1
+        summary = self._tag(*sets(backfill=1))
+        assert self._is_indexed or summary["rescored"] <= 1, summary
         return "backfill=1"
 
     def switch_index(self):
