@@ -86,7 +86,7 @@ def test_a_run_outlives_an_actor_and_then_the_store(archive, minio, tmp_path):
     results, metrics = archive.bucket / "shaken", tmp_path / "metrics.prom"
     with slow_run(archive, results, *sets(metrics__file=metrics)) as driver:
         for each in driver.children(recursive=True):
-            if "_StageRunner" in " ".join(each.cmdline()):
+            if "StageActor" in " ".join(each.cmdline()):
                 each.kill()
         done = committed(results)
         eventually(lambda: committed(results) > done + 8)
