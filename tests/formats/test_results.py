@@ -98,8 +98,10 @@ def test_a_run_that_was_taken_over_commits_nothing(gallery, anywhere):
     with pytest.raises(BusyError, match="taken over"), running(anywhere) as first:
         with running(anywhere, take_over=True):
             pass
-        first.results.replace(0, first.results.read(0)[:0]), first.commit()
+        before = {file.url for file in (anywhere / "parts").files()}
+        first.results.append(0, first.results.read(0)), first.commit()
     assert list(named(Results.open(anywhere))) == ["a 0"]
+    assert {file.url for file in (anywhere / "parts").files()} == before
 
 
 def test_a_listing_that_lacks_most_files_retracts_nothing_unless_told(gallery, tmp_path, monkeypatch):

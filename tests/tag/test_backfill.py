@@ -11,7 +11,7 @@ from oneshot_dist.commands.tag import job
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.results import manifest as results_manifest
 from oneshot_dist.formats.results.snapshot import Results
-from tests.support.commands import exported, oneshot, sets, with_warnings
+from tests.support.commands import exported, oneshot, refused, sets, with_warnings
 from tests.support.fixtures import name_of
 from tests.support.patterns import pattern, save_pattern
 
@@ -88,6 +88,7 @@ def test_the_index_fills_within_the_budget_stays_on_expires_and_is_dropped(
 ):
     results = tmp_path / "results"
     tag = "tag", model, corpus, "--out", results
+    assert "add --index" in refused(*tag, *sets(index_days=5))
     run = oneshot(*tag)["run"]
     assert oneshot(*tag, "--index", *sets(backfill=10))["left"] == 14 and len(vectors(results)) == 10
     assert oneshot(*tag)["rescored"] == 14 and len(vectors(results)) == 24

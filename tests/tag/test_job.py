@@ -7,7 +7,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from oneshot_dist.cli.main import app
+from oneshot_dist.commands.tag import committer, job, queue
 from oneshot_dist.execution.cluster import cluster_resources
+from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.results.snapshot import Results
 from tests.support.commands import exported, oneshot, read_csv, refused, sets
 from tests.support.fixtures import BASE, name_of, upload
 from tests.support.patterns import SIZE, pattern, save_pattern
@@ -151,6 +154,19 @@ def test_a_limit_or_a_deadline_leaves_the_rest_for_the_next_run(gallery, tmp_pat
         (2, 0, 3),
         (3, 2, 0),
     ]
+
+
+def test_parts_are_merged_while_a_long_run_goes_on(gallery, tmp_path, monkeypatch):
+    for person in range(60):
+        save_pattern(tmp_path / f"corpus/{person:02d}.png", person, 50)
+    monkeypatch.setitem(queue._FIRST_BLOCK, "cpu", 1)
+    for limit in ("_MOST_PARTS", "_FEW_PARTS_A_BUCKET"):
+        monkeypatch.setattr(committer, limit, 2)
+    monkeypatch.setattr(job, "compact", lambda *_: None)  # so that only those merges happen
+    oneshot("tag", gallery.model, tmp_path / "corpus", "--out", tmp_path / "results", *sets(commit_seconds=0))
+    assert len(Results.open(Location.of(tmp_path / "results")).manifest.buckets[0].parts) < 60
+    people = [row["person"] for row in exported(tmp_path / "results", tmp_path)]
+    assert len(people) == 60 and people[:31] == list(map(name_of, range(31)))
 
 
 def test_too_many_failures_are_recorded_and_exit_with_an_error(gallery, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from oneshot_dist.commands.tag import moves, planning
+from oneshot_dist.execution import tasks
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.records import StoredFile
 from tests.support.commands import exported, oneshot, read_csv, refused, sets
@@ -224,3 +225,19 @@ def test_a_consumer_who_is_too_late_is_told_to_take_a_full_export(model, tmp_pat
     assert oneshot("export", results, "--since", run, "--out", tmp_path / "feed.csv")["rows"] == 0
     (tmp_path / "xmp/a.png.xmp").rename(tmp_path / "xmp/left behind.xmp")
     assert oneshot("export", results, *sidecars)["deleted"] == 1
+
+
+def test_a_clusters_workers_plan_move_and_back_fill(model, tmp_path, monkeypatch):
+    corpus, results = tmp_path / "corpus", tmp_path / "results"
+    for name, person in PEOPLE.items():
+        save_pattern(corpus / name, person, 50)
+    tag = "tag", model, corpus, "--out", results, "--index"
+    oneshot(*tag)
+    (corpus / "2020").rename(corpus / "old")
+    oneshot("people", "add", model, save_pattern(tmp_path / "new.png", 99, 0), "--name", "Newcomer")
+    monkeypatch.setattr(planning, "FILES_A_BUCKET", 2)
+    monkeypatch.setattr(tasks, "FEW_TASKS_EMBEDDED", 0)
+    summary = oneshot(*tag)
+    assert (summary["moved"], summary["rescored"], summary["left"]) == (3, 4, 0)
+    people = {Path(row["path"]).name: row["person"] for row in exported(results, tmp_path)}
+    assert people == {"a.png": name_of(3), "b.png": name_of(4), "c.png": name_of(5), "d.png": "Newcomer"}

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.results.bucket_tasks import update_buckets
 from oneshot_dist.formats.results.manifest import Indexing
 from oneshot_dist.formats.results.parts import INDEXING_COLUMNS, only_where, read_part, write_index
@@ -53,6 +54,8 @@ def set_indexing(results: Results, wanted: bool | None, days: float | None, embe
     manifest = results.manifest
     if wanted is not None:
         manifest.indexing = (manifest.indexing or Indexing()) if wanted else None
+    if days and not manifest.indexing:
+        raise OneShotError(f"{results.root}: index_days is set, but these results have no index; add --index")
     if manifest.indexing and days is not None:
         manifest.indexing = Indexing(days=days or None)
     if wanted is False or manifest.embedder != embedder:

@@ -159,6 +159,7 @@ class Run:
     def leave(self, is_finished: bool) -> None:
         """Frees the results, and deletes the files that no longer count."""
         results, root = self.results, self.results.root
+        uncommitted = results.manifest.files() - self._committed.files()
         results.manifest = manifest = self._committed.model_copy(deep=True)
         manifest.holder = None
         if is_finished:  # A run that was stopped must not wait for more tasks.
@@ -166,7 +167,13 @@ class Run:
         # These are listed before the commit, so that a later run's files are never among them.
         files = (file for folder in ("parts", "leases") for file in (root / folder).files())
         stored = {file.url.removeprefix(f"{root}/") for file in files}
-        self.commit()
+        try:
+            self.commit()
+        except BusyError:
+            # An erase may have taken over and swept the folder before these files were written.
+            unused_here = uncommitted - Results.latest(root).manifest.files()
+            map_threaded(Location.delete, [root / path for path in unused_here])
+            raise
         unused = filter(_OUR_FILE.fullmatch, stored - manifest.files() - self.spared)
         map_threaded(Location.delete, [root / path for path in unused])
         self._log.forget_before(results.number - _COMMITS_KEPT)
