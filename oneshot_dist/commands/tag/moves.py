@@ -135,9 +135,7 @@ class MoveFinder:
     def _with_hashes(self, files: pa.Table) -> Iterator[pa.Table]:
         batches = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
         if batches and time.monotonic() < self._end:
-            # A slice would be sent with all of its table, so each is copied first.
-            copies = (batch.take(np.arange(len(batch))) for batch in batches)
-            with closing(map_tasks(_hashed, copies, len(batches))) as hashed:
+            with closing(map_tasks(_hashed, batches, len(batches))) as hashed:
                 for done, batch in enumerate(hashed, 1):
                     yield batch.filter(batch["file_hash"].is_valid())
                     if done < len(batches) and time.monotonic() >= self._end:

@@ -12,8 +12,8 @@ from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.spec.tag import TagSpec
 
 _BYTES_A_FILE = 1 << 20  # A larger file counts as several, so that even a few videos reach every worker.
-_FIRST_BLOCK = {"cpu": 32, "cuda": 256}
-_LARGEST_BLOCK = 16_384
+_FIRST_BLOCK = {"cpu": 32, "cuda": 256}  # This is also the least weight of a later block.
+_MOST_FILES_A_BLOCK = 16_384
 _BLOCK_SECONDS = 20  # A longer block costs the driver less, but a run that is stopped loses more.
 _BLOCKS_A_REPLICA = 4  # at least, in what is left, so that the workers finish together
 
@@ -40,17 +40,16 @@ class Queue:
     def blocks(self, device: str, replicas: int) -> Iterator[pa.Table]:
         for bucket, files, rescored in self._tables():
             files = with_stored_rows(self._results, bucket, files, rescored)
-            ends, start = file_weights(files).cumsum(), 0
+            weight_before, start = np.r_[0, file_weights(files).cumsum()], 0
             while start < len(files):
-                most = min(
-                    self._block_seconds / self._seconds_a_file, self._unsent / (_BLOCKS_A_REPLICA * replicas)
+                fair_share = self._unsent / (_BLOCKS_A_REPLICA * replicas)
+                weight = max(
+                    _FIRST_BLOCK[device], min(self._block_seconds / self._seconds_a_file, fair_share)
                 )
-                size = max(_FIRST_BLOCK[device], min(most, _LARGEST_BLOCK))
-                end = max(
-                    start + 1, int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right"))
-                )
-                yield files.take(np.arange(start, end))  # A slice would be sent with all of its table.
-                self._unsent, start = self._unsent - (end - start), end
+                fitting = np.searchsorted(weight_before, weight_before[start] + weight, "right") - 1 - start
+                count = int(np.clip(fitting, 1, _MOST_FILES_A_BLOCK))
+                yield files[start : start + count]
+                self._unsent, start = self._unsent - count, start + count
 
     def _tables(self) -> Iterator[tuple[int, pa.Table, bool]]:
         for spill, remaining, rescored in self._sources:
@@ -62,4 +61,5 @@ class Queue:
 
 
 def file_weights(files: pa.Table) -> np.ndarray:
+    """Returns how many small files each file counts as."""
     return np.maximum(1, files["size"].to_numpy() // _BYTES_A_FILE)

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from oneshot_dist.formats.results.columns import path_hashes, split_by_hash
 
 _LISTING_PARTITIONS = 256  # Bucket counts are powers of two, so any count up to this divides it.
+_ROWS_A_SPLIT = 400_000  # Each split writes to every partition, so fewer and larger ones are faster.
 
 
 class Spill:
@@ -21,11 +22,13 @@ class Spill:
     def add(self, partition: int, table: pa.Table) -> None:
         if not len(table):
             return
+        if table.schema != self._schema:
+            table = table.select(self._schema.names).cast(self._schema)
         # No file is held open, since there may be more partitions than a process may have open files.
         with (self._folder / str(partition)).open("ab") as stream:
             if partition not in self.rows:
                 stream.write(self._schema.serialize())
-            for batch in table.select(self._schema.names).cast(self._schema).to_batches():
+            for batch in table.to_batches():
                 stream.write(batch.serialize())
         self.rows[partition] += len(table)
 
@@ -46,7 +49,7 @@ class Listing:
     def __init__(self, scratch: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
         self._spill = Spill(scratch, schema.append(pa.field("hash", pa.uint32())))
         self.extra_columns: dict[str, None] = {}  # in the order in which they were first seen
-        for files in tables:
+        for files in _joined_up(tables):
             hashes = path_hashes(files["path"])
             self._spill.add_all(
                 split_by_hash(files.append_column("hash", [hashes]), hashes, _LISTING_PARTITIONS)
@@ -64,3 +67,14 @@ class Listing:
             if buckets <= _LISTING_PARTITIONS
             else files.filter(files["hash"].to_numpy() % buckets == bucket)
         )
+
+
+def _joined_up(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    waiting: list[pa.Table] = []
+    for table in tables:
+        waiting.append(table)
+        if sum(map(len, waiting)) >= _ROWS_A_SPLIT:
+            yield pa.concat_tables(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting)
