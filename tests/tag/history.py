@@ -71,6 +71,7 @@ class History:
         """Deals the steps from a shuffled deck, so that even a short history has every kind."""
         try:
             self._catch_up()
+            self._take("review")  # This gives the other steps some decisions to lose.
             deck = []
             for _ in range(steps):
                 deck = deck or self._chance.sample(DECK, len(DECK))
@@ -92,7 +93,10 @@ class History:
         self._is_settled &= step in ("review", "idle_run")
         self._check()
         if self._chance.random() < 0.6:  # The other changes pile up, as they do in the course of a day.
+            face_ids = {row["face_id"] for row in self._rows}
             self._catch_up(moved=self._archive.new_paths if was_settled and step in _REFILING else None)
+            if was_settled and step in (*_REFILING, "swap", "save_again"):
+                assert {row["face_id"] for row in self._rows} <= face_ids, "a face has lost its id"
 
     def enrol(self):
         people = self._people()
@@ -188,6 +192,7 @@ class History:
             )
             picture = self._picture_of_face[face["face_id"]]
             self._note_decision(picture, decision, person_id)
+            self._archive.favourite = picture
             lines.append([face["face_id"], decision, person_id])
             descriptions.append(f"picture {picture} {decision} {self._describe(person_id)}")
         with (self._folder / "decisions.csv").open("w", newline="") as stream:

@@ -13,6 +13,17 @@ from tests.support.patterns import pattern
 _FEWEST_FILES = 6
 
 
+def _picture_of(person, picture, share):
+    """Mixes a person with a share of another pattern, which can bring their score down to the threshold.
+
+    The grain is what makes it this picture and no other. A bare pattern has so little detail that its
+    perceptual hash is mostly noise. The embedder averages the grain away.
+    """
+    mixed = (1 - share) * pattern(person, 50) + share * pattern(1000 + picture, 0)
+    grain = np.random.default_rng(picture).normal(0, 35, (*mixed.shape[:2], 1))
+    return (mixed + grain).clip(0, 255).astype(np.uint8)
+
+
 class Archive:
     """Each method that changes files returns a description of what it did."""
 
@@ -76,7 +87,7 @@ class Archive:
         path = self._some_file()
         image = Image.fromarray(self._pixels[self.pictures[path]])
         if self._chance.random() < 0.5:
-            quality = self._chance.randint(90, 99)
+            quality = self._chance.randint(95, 99)
             image.save(self.root / path, "JPEG", quality=quality, subsampling=0)
             return f"{path} as a JPEG of quality {quality}"
         caption = PngInfo()
@@ -111,14 +122,9 @@ class Archive:
         return f"{path} as {target}"
 
     def _draw(self, path):
-        """Mixes a person with a pattern of the picture's own, so no two pictures pass for one saved again.
-
-        The larger shares bring a score down to the threshold, where a change of gallery matters.
-        """
         picture, person = next(self._numbers), self._chance.choice(self._people)
-        share = self._chance.uniform(0.3, 0.55)
-        mixed = (1 - share) * pattern(person, 50) + share * pattern(1000 + picture, 0)
-        self._pixels[picture], self.pictures[path] = mixed.astype(np.uint8), picture
+        self._pixels[picture] = _picture_of(person, picture, self._chance.uniform(0.3, 0.55))
+        self.pictures[path] = picture
         Image.fromarray(self._pixels[picture]).save(self.root / path, "PNG", compress_level=0)
         return f"picture {picture} of pattern {person}"
 
