@@ -81,7 +81,9 @@ def assert_in_no_byte(names, folders):
     for file in (file for folder in folders for file in folder.rglob("*") if traces and file.is_file()):
         content = file.read_bytes()
         if file.suffix == ".parquet":
-            content += str(pq.read_table(file).to_pydict()).encode()
+            # Compressed pages can spell one name from scraps of others, so they are searched as cells.
+            footer = content[-8 - int.from_bytes(content[-8:-4], "little") :]
+            content = footer + str(pq.read_table(file).to_pydict()).encode()
         found = [trace.decode() for trace in traces if trace in content]
         assert not found, f"{file} holds the erased {found}"
 
