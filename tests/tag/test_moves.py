@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import onnx
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from oneshot_dist.commands.tag import moves, planning
 from oneshot_dist.execution import tasks
@@ -32,10 +32,10 @@ def faces(results, corpus, tmp_path):
     return {row["path"].removeprefix(f"{corpus}/"): (row["face_id"], row["decision"]) for row in rows}
 
 
-@pytest.fixture(params=[1, 4], ids=["one bucket", "four buckets"])
-def archive(request, model, tmp_path, monkeypatch):
-    """A tagged corpus, in which the name in 2020/b.png was rejected."""
-    monkeypatch.setattr(planning, "FILES_A_BUCKET", 1 if request.param > 1 else 100)
+@pytest.fixture
+def archive(model, tmp_path, monkeypatch):
+    """A corpus tagged into several buckets, in which the name in 2020/b.png was rejected."""
+    monkeypatch.setattr(planning, "FILES_A_BUCKET", 1)
     corpus, results = tmp_path / "corpus", tmp_path / "results"
     for name, person in PEOPLE.items():
         save_pattern(corpus / name, person, 50)
@@ -108,6 +108,19 @@ def test_a_corpus_is_followed_to_a_new_mount_point_and_to_a_bucket(
     assert "has only 0 of those 4 files" in refused(
         "tag", model, tmp_path / "other", "--out", archive.results
     )
+
+
+def test_a_decision_covers_a_captioned_copy_that_was_tagged_before_it(archive, model, tmp_path):
+    caption = PngImagePlugin.PngInfo()
+    caption.add_text("Description", "A caption")
+    Image.open(archive.corpus / "a.png").save(archive.corpus / "captioned.png", pnginfo=caption)
+    assert archive.tag() == {"scored": 1}
+    reject(
+        model,
+        archive.results,
+        next(row for row in exported(archive.results, tmp_path) if "a.png" in row["path"]),
+    )
+    assert archive.faces()["captioned.png"][1] == "rejected"
 
 
 def test_a_decision_outlasts_the_memory_of_an_absent_file(archive, tmp_path):

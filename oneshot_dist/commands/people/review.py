@@ -106,20 +106,22 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
 
 
 def _faces_with_ids(results: Results, ids: list[str]) -> dict[str, list[dict[str, Any]]]:
-    """Returns the face with each id, and any with other ids that are in the same place in the same bytes."""
+    """Returns the face with each id, and any with other ids that are in the same place in the same pixels."""
 
     def faces_where(column: str, wanted: list[str]) -> list[dict[str, Any]]:
         tables = map_buckets(results, _faces_in_bucket, results.buckets, lambda _: (column, wanted))
         return [face for _, faces in tables for face in faces.to_pylist()]
 
     by_id = {face["face_id"]: face for face in faces_where("face_id", ids)}
-    place_of = itemgetter("content", "left", "top", "width", "height")
-    by_place: dict[tuple, dict[str, dict[str, Any]]] = defaultdict(dict)
-    for face in faces_where("content", [face["content"] for face in by_id.values() if face["content"]]):
-        by_place[place_of(face)][face["face_id"]] = face
-    return {
-        face_id: [*(by_place[place_of(face)] | {face_id: face}).values()] for face_id, face in by_id.items()
-    }
+    same_faces = {face_id: {face_id: face} for face_id, face in by_id.items()}
+    for column in ("content", "signature"):  # A copy that was only captioned has the same signature.
+        place_of = itemgetter(column, "left", "top", "width", "height")
+        by_place: dict[tuple, dict[str, dict[str, Any]]] = defaultdict(dict)
+        for face in faces_where(column, [face[column] for face in by_id.values() if face[column]]):
+            by_place[place_of(face)][face["face_id"]] = face
+        for face_id, face in by_id.items():
+            same_faces[face_id] |= by_place[place_of(face)]
+    return {face_id: list(faces.values()) for face_id, faces in same_faces.items()}
 
 
 def _faces_in_bucket(results: Results, bucket: int, column: str, wanted: list[str]) -> pa.Table:
