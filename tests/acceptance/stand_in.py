@@ -33,7 +33,9 @@ if __name__ == "__main__":
 
     def recorded(self, receipt):
         if receipt:
-            arrivals.append((time.monotonic(), receipt.files, driver.memory_info().rss - driver.memory_info().shared))
+            arrivals.append(
+                (time.monotonic(), receipt.files, driver.memory_info().rss - driver.memory_info().shared)
+            )
         add(self, receipt)
 
     committer.Committer.add = recorded

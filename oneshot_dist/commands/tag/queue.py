@@ -12,9 +12,10 @@ from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.spec.tag import TagSpec
 
 _BYTES_A_FILE = 1 << 20  # A larger file counts as several, so that even a few videos reach every worker.
-_FIRST_BLOCK = {"cpu": 32, "cuda": 256}  # This is also the least weight of a later block.
+_FIRST_BLOCK = {"cpu": 32, "cuda": 256}
 _MOST_FILES_A_BLOCK = 16_384
 _BLOCK_SECONDS = 20  # A longer block costs the driver less, but a run that is stopped loses more.
+_SHORTEST_SECONDS = 0.5
 _BLOCKS_A_REPLICA = 4  # at least, in what is left, so that the workers finish together
 
 
@@ -28,7 +29,7 @@ class Queue:
         self._sources = (to_search, int(searched), False), (to_rescore, int(rescored), True)
         self.files = self._unsent = int(searched + rescored)
         self._block_seconds = min(_BLOCK_SECONDS, spec.commit_seconds / 4)
-        self._seconds_a_file = math.inf
+        self._seconds_a_file: float | None = None
 
     def total_bytes(self) -> int:
         return sum(int(files["size"].to_numpy().sum()) for _, files, _ in self._tables())
@@ -42,14 +43,19 @@ class Queue:
             files = with_stored_rows(self._results, bucket, files, rescored)
             weight_before, start = np.r_[0, file_weights(files).cumsum()], 0
             while start < len(files):
-                fair_share = self._unsent / (_BLOCKS_A_REPLICA * replicas)
-                weight = max(
-                    _FIRST_BLOCK[device], min(self._block_seconds / self._seconds_a_file, fair_share)
-                )
+                weight = self._next_weight(device, replicas)
                 fitting = np.searchsorted(weight_before, weight_before[start] + weight, "right") - 1 - start
                 count = int(np.clip(fitting, 1, _MOST_FILES_A_BLOCK))
                 yield files[start : start + count]
                 self._unsent, start = self._unsent - count, start + count
+
+    def _next_weight(self, device: str, replicas: int) -> float:
+        if self._seconds_a_file is None:
+            return _FIRST_BLOCK[device]
+        in_time = max(_FIRST_BLOCK[device], self._block_seconds / self._seconds_a_file)
+        # Blocks shrink towards the end, though not so far that handing them out is most of the work.
+        fair_share = self._unsent / (_BLOCKS_A_REPLICA * replicas)
+        return min(in_time, max(fair_share, _SHORTEST_SECONDS / self._seconds_a_file))
 
     def _tables(self) -> Iterator[tuple[int, pa.Table, bool]]:
         for spill, remaining, rescored in self._sources:
