@@ -1,11 +1,14 @@
 import os
+import pickle
 from pathlib import Path
 
 import hypothesis
 import pytest
 import torch
 
+from oneshot_dist.execution import executor
 from oneshot_dist.execution.ray_compat import keep_ray_local
+from oneshot_dist.execution.workers.local import ProcessWorkers, ThreadWorkers
 from tests.support.servers import free_port, missing
 
 keep_ray_local()
@@ -29,6 +32,25 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.fixtures"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def workers_in_this_process():
+    """Spares each small `tag` the seconds that its child processes would take to import torch."""
+
+    def on_a_thread(pipeline, _replicas):
+        # The worker gets a copy, so that nothing which it changes in memory can reach the driver.
+        return ThreadWorkers(pickle.loads(pickle.dumps(pipeline)), 1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executor, "ProcessWorkers", on_a_thread)
+        yield
+
+
+@pytest.fixture
+def child_processes(monkeypatch):
+    """Gives a test the child processes that a small job really uses."""
+    monkeypatch.setattr(executor, "ProcessWorkers", ProcessWorkers)
 
 
 @pytest.fixture(scope="session")

@@ -60,7 +60,6 @@ def source_of(module):
             "SIGTERM leaves Ray's agents behind",
         ),
         ("_private/worker.py", '"_temp_dir"', "Ray's logs are never deleted"),
-        ("_private/worker.py", "_exiting_interpreter", "Ray cannot be shut down at exit"),
         ("_private/worker.py", '"pid": "raylet"', "Ray prints each retry of a task on stdout"),
         *(
             ("data/_internal/execution/streaming_executor.py", text, "an embedded Ray Data starts slowly")

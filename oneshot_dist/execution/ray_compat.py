@@ -86,7 +86,8 @@ def start_embedded_ray() -> None:
             runtime_env={"env_vars": {"HOME": home}},
         )
         # Registering Ray's exit hook again makes it run before the scratch folder is removed.
-        atexit.register(ray.shutdown, _exiting_interpreter=True)
+        # Unlike that hook, this one does not wait for workers' logs, which are not shown.
+        atexit.register(ray.shutdown)
 
 
 def local_torch_config(folder: str) -> Any:

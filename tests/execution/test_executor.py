@@ -21,6 +21,8 @@ from oneshot_dist.execution.workers import blame, faults
 from tests.execution.stand_ins import block, fail_once, stage
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.usefixtures("child_processes")
+
 FUSSY, RECEIPTS = stage("fussy"), stage("receipts")
 
 

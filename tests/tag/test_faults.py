@@ -22,6 +22,8 @@ from tests.support.servers import eventually
 from tests.tag import faulty
 from tests.test_metrics import samples
 
+pytestmark = pytest.mark.usefixtures("child_processes")
+
 FILES = 120
 
 

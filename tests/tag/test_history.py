@@ -1,10 +1,7 @@
 import os
-import pickle
 
 import pytest
 
-from oneshot_dist.execution.executor import Executor
-from oneshot_dist.execution.workers import WorkerResources
 from tests.tag.history import DECK, History
 
 # To look further, or to repeat a failure, give other seeds: ONESHOT_HISTORY_SEEDS="17 18".
@@ -12,22 +9,8 @@ LONG_SEEDS = [int(seed) for seed in os.environ.get("ONESHOT_HISTORY_SEEDS", "1 2
 
 
 @pytest.fixture
-def history(model, gallery, tmp_path, monkeypatch):
-    """Starts a history from a seed. Its workers run in this process, which has already imported torch."""
-
-    def map_here(_executor, stages, blocks, *, finish=None, **_replicas):
-        # Workers get copies, so nothing that they change in memory may reach the driver.
-        stages, finish = pickle.loads(pickle.dumps((stages, finish)))
-        resources = WorkerResources("cpu", 1)
-        workers = [stage.build(resources) for stage in stages]
-        finisher = finish and finish.build(resources)
-        for block in blocks:
-            table = block
-            for worker in workers:
-                table = worker(table)
-            yield finisher(block, [table], []) if finisher else table
-
-    monkeypatch.setattr(Executor, "map", map_here)
+def history(model, gallery, tmp_path):
+    """Starts a history from a seed."""
     training = [tmp_path / "shards", *gallery.training[1:]]
     return lambda seed: History(seed, model, training, tmp_path)
 

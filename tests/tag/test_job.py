@@ -3,6 +3,7 @@ import os
 import tarfile
 from pathlib import Path
 
+import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -25,6 +26,7 @@ def tag(*arguments):
     return tuple(summary[name] for name in COUNTS)
 
 
+@pytest.mark.usefixtures("child_processes")
 def test_every_file_becomes_a_row_and_only_changes_are_scored_again(gallery, tmp_path):
     corpus = tmp_path / "corpus"
     results = corpus / "results"
