@@ -12,10 +12,10 @@ import pytest
 
 from oneshot_dist.commands.tag.corpus import list_corpus
 from oneshot_dist.commands.tag.deadline import seconds_until
-from oneshot_dist.commands.tag.manifests import FILES
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.spreadsheet import resolve_path
 from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.formats.results.columns import LISTED
 
 AWKWARD = "a b/é+%41#[김].JPG"
 
@@ -30,7 +30,7 @@ def listed(corpus, ours=()):
 
 def by_name(corpus, column):
     tables = list(list_corpus(Location.of(str(corpus)), []))
-    assert all(files.schema == FILES for files in tables)
+    assert all(files.schema == LISTED for files in tables)
     rows = pa.concat_tables(tables).to_pylist(maps_as_pydicts="strict")
     return {Location(row["path"]).name: row[column] for row in rows}
 

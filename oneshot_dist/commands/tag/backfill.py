@@ -18,7 +18,7 @@ from oneshot_dist.formats.results.bucket_tasks import map_buckets
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.columns import LISTED, MATCHES, as_mask, conformed, is_among
 from oneshot_dist.formats.results.manifest import Part, ResultsManifest
-from oneshot_dist.formats.results.parts import INDEXING_COLUMNS, galleries_of, read_part
+from oneshot_dist.formats.results.parts import INDEXING_COLUMNS, can_be_indexed, galleries_of, read_part
 from oneshot_dist.formats.results.run import Run
 from oneshot_dist.formats.results.snapshot import PartPaths, Results
 from oneshot_dist.formats.results.tags import NameResolver
@@ -98,10 +98,7 @@ def _unindexed_faces(results: Results, stored: PartPaths) -> np.ndarray:
     assert results.manifest.indexing
     rows = read_part(results.root, stored.part, INDEXING_COLUMNS)
     tagged = rows["tagged"].fill_null(0).to_numpy()
-    is_lacking = as_mask(pc.and_(rows["face_id"].is_valid(), rows["vector"].is_null())) & ~as_mask(
-        rows["never_index"]
-    )
-    is_lacking &= stored.of_rows(stored.is_current)
+    is_lacking = can_be_indexed(rows) & as_mask(rows["vector"].is_null()) & stored.of_rows(stored.is_current)
     if not is_lacking.any():  # Later parts have replaced those faces, so the next run need not look.
         if stored.part.index:
             stored.part.index.newest_lacking = None
@@ -122,12 +119,8 @@ def _update_matches(
     """Rewrites a part's matches, and returns the rows that need a worker and the counts of those matched."""
     part, current = stored.part, model.manifest.gallery
     old = read_part(results.root, part, [*MATCHES.names, "vector"])
-    new, is_matched, is_in_doubt = (
-        old.select(MATCHES.names),
-        np.zeros(len(old), bool),
-        np.zeros(len(old), bool),
-    )
-    is_beaten = np.zeros(len(old), bool)
+    new = old.select(MATCHES.names)
+    is_matched, is_beaten, is_in_doubt = np.zeros((3, len(old)), bool)
     for gallery in set(part.galleries) - {current}:
         in_gallery = is_wanted & is_among(old["gallery"], [gallery])
         if not (change := changes.get(gallery)):

@@ -19,7 +19,7 @@ def list_corpus(
 ) -> Iterator[pa.Table]:
     """Yields the corpus's files, less sidecars, hidden files and whatever is in the `excluded` folders.
 
-    Each table has the schema `FILES`, and the order is not fixed. The paths of subfolders that cannot
+    Each table has the schema `LISTED`, and the order is not fixed. The paths of subfolders that cannot
     be read are added to `unreadable`.
     """
     if is_tar(corpus.url):

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.files.storage import Location
+from oneshot_dist.formats.results.columns import LISTED
 from oneshot_dist.messages import notice
 
-EXTRAS = pa.map_(pa.string(), pa.string())
+EXTRAS = LISTED.field("extras").type
 
 # Pandas gives the last two names to row numbers, which change whenever a row is inserted above.
 _UNNAMED = re.compile(r"|__index_level_\d+__|Unnamed: \d+")

@@ -38,9 +38,8 @@ class GalleryChange:
         is_hybrid = model.manifest.scoring.classifier.kind == "hybrid"
         if is_hybrid or not len(newcomers) or model.classes - newcomers.min() > _MOST_NEWCOMERS:
             return np.zeros(len(rows), bool)
-        return as_mask(
-            pc.and_(rows["vector"].is_valid(), rows["rank_score"].is_valid())
-        ) & ~self._has_departed(rows)
+        is_comparable = as_mask(rows["vector"].is_valid()) & as_mask(rows["rank_score"].is_valid())
+        return is_comparable & ~self._has_departed(rows)
 
     def with_newcomers(
         self, matches: pa.Table, vectors: pa.ChunkedArray, is_chosen: np.ndarray
@@ -48,7 +47,7 @@ class GalleryChange:
         """Scores the chosen faces against the newcomers. Returns the matches, and which have changed."""
         found = self._match(vectors if is_chosen.all() else vectors.filter(is_chosen))
         chosen, is_beaten = np.flatnonzero(is_chosen), np.zeros(len(matches), bool)
-        person_ids = self._model.people(["person_id"])["person_id"]
+        person_ids = self._model.people(["person_id"])["person_id"].combine_chunks()
         kind = self._model.manifest.scoring.classifier.kind
         for classifier, stored_rank, columns in (
             (kind, "rank_score", ["candidate_id", "score", "rank_score", "model_version"]),
@@ -59,15 +58,13 @@ class GalleryChange:
             winners = match_columns(
                 {name: pa.array(values[wins]) for name, values in found.items()}, self._model, person_ids
             )
-            places = np.arange(len(matches))
-            places[chosen[wins]] = len(matches) + np.arange(wins.sum())
+            has_lost = np.zeros(len(matches), bool)
+            has_lost[chosen[wins]] = True
             for name in columns:
-                both = pa.concat_tables(
-                    pa.table({name: values})
-                    for values in (matches[name], winners[name].cast(matches[name].type))
-                )
-                matches = with_column(matches, name, both[name].take(places))
-            is_beaten[chosen[wins]] = True
+                stored = matches[name].combine_chunks()
+                updated = pc.replace_with_mask(stored, has_lost, winners[name].cast(stored.type))
+                matches = with_column(matches, name, updated)
+            is_beaten |= has_lost
         return matches, is_beaten
 
     def may_change(self, faces: pa.Table) -> np.ndarray:

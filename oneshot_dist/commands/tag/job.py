@@ -21,7 +21,6 @@ from oneshot_dist.execution.metrics import published
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.changes import prune_feed
-from oneshot_dist.formats.results.columns import LISTED
 from oneshot_dist.formats.results.compaction import compact
 from oneshot_dist.formats.results.index import set_indexing
 from oneshot_dist.formats.results.run import Run, running
@@ -48,7 +47,7 @@ def run(spec: TagSpec) -> dict[str, Any]:
     ):
         results, counts, scratch = tag_run.results, Counts(registry), Path(scratch_folder)
         unreadable_folders: list[str] = []
-        listing = Listing(scratch, list_corpus(corpus, [root, model.root], unreadable_folders), LISTED)
+        listing = Listing(scratch, list_corpus(corpus, [root, model.root], unreadable_folders))
         if not listing.files:
             raise OneShotError(f"{corpus}: no photos found")
         model.record_use("results", root)

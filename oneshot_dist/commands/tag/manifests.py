@@ -17,16 +17,8 @@ from oneshot_dist.files.csv_tables import read_tables
 from oneshot_dist.files.photos import valid_text
 from oneshot_dist.files.spreadsheet import open_csv, read_header, resolve_path
 from oneshot_dist.files.storage import FileStatus, Location, file_statuses
+from oneshot_dist.formats.results.columns import LISTED
 
-FILES = pa.schema(
-    {
-        "path": pa.string(),
-        "size": pa.int64(),
-        "stamp": pa.string(),
-        "ctime": pa.int64(),  # in nanoseconds for a local file that was looked at, and otherwise 0
-        "extras": EXTRAS,  # a manifest's other cells that are not empty, or null if there are none
-    }
-)
 BATCH = 100_000
 
 _PATH, _SIZE, _BUCKET = "path|key|url", "size", "bucket"
@@ -53,10 +45,10 @@ def read_manifest(file: Location) -> Iterator[pa.Table]:
 
 
 def files_table(statuses: list[FileStatus]) -> pa.Table:
-    """Converts what storage says of one or more files to `FILES`."""
+    """Converts what storage says of one or more files to `LISTED`."""
     paths = [valid_text(status[0]) for status in statuses]
     sizes, stamps, ctimes = ([status[field] for status in statuses] for field in (1, 2, 3))
-    return pa.table([paths, sizes, stamps, ctimes, pa.nulls(len(paths), EXTRAS)], schema=FILES)
+    return pa.table([paths, sizes, stamps, ctimes, pa.nulls(len(paths), EXTRAS)], schema=LISTED)
 
 
 def without_rows(table: pa.Table, unwanted: pa.Array | pa.ChunkedArray) -> pa.Table:
@@ -128,14 +120,14 @@ def _inventory_rows(file: Location) -> Iterator[pa.Table]:
 
 
 def _files(rows: pa.Table, extras: pa.Array, file: Location) -> pa.Table:
-    """Converts a manifest's rows to `FILES`, with a null for any size or stamp that they lack."""
+    """Converts a manifest's rows to `LISTED`, with a null for any size or stamp that they lack."""
     rows = rows.append_column("our extras", extras)
     for names, outdated in ((_IS_LATEST, "false"), (_IS_DELETE_MARKER, "true")):
         rows = without_rows(rows, pc.equal(pc.utf8_lower(_text(_column(rows, names))), outdated))
     paths = _paths(_text(_column(rows, _PATH)), _text(_column(rows, _BUCKET)), file)
     sizes = _sizes(_column(rows, _SIZE), file)
     stamps = pc.ascii_trim(_text(_column(rows, _STAMP)), '"')
-    files = pa.table([paths, sizes, stamps, np.zeros(len(rows), np.int64), rows["our extras"]], schema=FILES)
+    files = pa.table([paths, sizes, stamps, np.zeros(len(rows), np.int64), rows["our extras"]], schema=LISTED)
     return without_rows(files, pc.ends_with(paths, "/"))  # This is how S3 shows a folder.
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from oneshot_dist.formats.results.columns import path_hashes, split_by_hash
+from oneshot_dist.formats.results.columns import LISTED, path_hashes, split_by_hash
 
 _LISTING_PARTITIONS = 256  # Bucket counts are powers of two, so any count up to this divides it.
 _ROWS_A_SPLIT = 400_000  # Each split writes to every partition, so fewer and larger ones are faster.
@@ -46,8 +46,8 @@ class Spill:
 class Listing:
     """A corpus's files, which can be read by bucket however many buckets they turn out to need."""
 
-    def __init__(self, scratch: Path, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
-        self._spill = Spill(scratch, schema.append(pa.field("hash", pa.uint32())))
+    def __init__(self, scratch: Path, tables: Iterable[pa.Table]) -> None:
+        self._spill = Spill(scratch, LISTED.append(pa.field("hash", pa.uint32())))
         self.extra_columns: dict[str, None] = {}  # in the order in which they were first seen
         for files in _joined_up(tables):
             hashes = path_hashes(files["path"])

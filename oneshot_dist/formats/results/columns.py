@@ -16,7 +16,7 @@ LISTED = pa.schema(
         "size": pa.int64(),
         "stamp": pa.string(),
         "ctime": pa.int64(),  # when a disk last changed the file in any way, or 0 if that is not known
-        "extras": pa.map_(pa.string(), pa.string()),  # a manifest's other columns
+        "extras": pa.map_(pa.string(), pa.string()),  # a manifest's other cells that are not empty, if any
     }
 )
 # Detections, matches and the index have the same rows: one for each face, and one for each file or tar

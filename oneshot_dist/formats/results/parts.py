@@ -47,7 +47,7 @@ def write_part(root: Location, rows: pa.Table) -> Part:
 def write_index(root: Location, part: Part, rows: pa.Table, is_current: np.ndarray) -> None:
     """Gives a part the vectors of its `rows`, except those of rows that later parts have replaced."""
     tagged = rows["tagged"].fill_null(0).to_numpy()
-    could_have = is_current & as_mask(rows["face_id"].is_valid()) & ~as_mask(rows["never_index"])
+    could_have = is_current & can_be_indexed(rows)
     has_vector = could_have & as_mask(rows["vector"].is_valid())
     part.newest, part.index = _latest(tagged[could_have]), None
     if has_vector.any():
@@ -56,6 +56,10 @@ def write_index(root: Location, part: Part, rows: pa.Table, is_current: np.ndarr
             oldest=tagged[has_vector].min(),
             newest_lacking=_latest(tagged[could_have & ~has_vector]),
         )
+
+
+def can_be_indexed(rows: pa.Table) -> np.ndarray:
+    return as_mask(rows["face_id"].is_valid()) & ~as_mask(rows["never_index"])
 
 
 def read_part(root: Location, part: Part, columns: list[str]) -> pa.Table:
