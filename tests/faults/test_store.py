@@ -51,13 +51,8 @@ def test_every_stage_outlasts_dropped_connections(gallery, bucket, through, tmp_
 
 
 def test_a_stalled_store_stops_an_ingest_which_then_resumes(gallery, bucket, through):
-    ingest, stalls = ("ingest", gallery.root / "photos", "--out", bucket / "shards", *CROPS), []
-
-    def from_the_second_shard(request):
-        stalls.extend(["stall"] * (b"shard-000001" in request))
-        return stalls and "stall"
-
-    with through(from_the_second_shard):
+    ingest = "ingest", gallery.root / "photos", "--out", bucket / "shards", *CROPS
+    with through(lambda request: b"shard-000001" in request and "stall"):
         message = refused(*ingest)
     assert message.startswith(f"{bucket}/shards/shard-000001.tar") and "It did not pass" in message
     asked = []

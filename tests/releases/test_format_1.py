@@ -5,11 +5,14 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import pyarrow.compute as pc
 import pytest
 from lxml import etree
 
 from oneshot_dist.files.storage import Location, s3_requests
+from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.results.run import running
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.shards.shard_set import Shards
 from tests.releases.freeze import (
     ADDED,
@@ -135,6 +138,24 @@ def test_a_released_archive_keeps_its_ids_and_decisions_when_it_is_moved_to_a_di
         [row for row in table if row["face_id"]] for table in (rows, json_lines(EXPECTED / "tags.jsonl"))
     ]
     assert_same_rows(*faces)
+
+
+def test_a_decision_whose_file_was_absent_at_the_upgrade_holds_when_it_returns(in_its_bucket, tmp_path):
+    # This takes the file's rows out as the release did, and leaves its decision.
+    results, photo = Results.open(in_its_bucket / "results"), f"{BUCKET}/archive/2000/2.jpg"
+    results.replace(0, results.read(0).filter(pc.field("path") != photo))
+    results.manifest.buckets[0].parts[0].paths = None
+    CommitLog(results.root, type(results.manifest)).commit(results.number + 1, results.manifest)
+
+    assert (
+        oneshot("tag", in_its_bucket / "model", in_its_bucket / "archive", "--out", results.root)["scored"]
+        == 1
+    )
+    assert [row["decision"] for row in exported(results.root, tmp_path) if row["path"] == photo] == [
+        "rejected"
+    ]
+    decided = Results.open(results.root).decisions().filter(pc.field("path") == photo)
+    assert len(decided) and not decided["signature"].null_count
 
 
 def test_the_nightly_job_goes_on_from_where_the_release_left_it(in_its_bucket, tmp_path):

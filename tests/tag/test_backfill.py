@@ -2,12 +2,14 @@ import shutil
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from PIL import Image
 
 from oneshot_dist.api import FaceModel
 from oneshot_dist.commands.tag import job
+from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.results import manifest as results_manifest
 from oneshot_dist.formats.results.snapshot import Results
@@ -98,7 +100,9 @@ def test_the_index_fills_within_the_budget_stays_on_expires_and_is_dropped(
         Results.open(Location.of(results)).read(0, ["path", "status", "vector"]).sort_by("path")["vector"][0]
     )
     (corpus / "000.png").unlink()
-    assert oneshot(*tag)["scored"] == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "score", Mock(side_effect=OneShotError("stopped")))
+        refused(*tag)
     assert not [file for file in results.glob("parts/*") if gone.as_py() in file.read_bytes()]
 
     age = time.time() - max(
@@ -116,10 +120,13 @@ def test_an_erased_persons_faces_never_return_to_the_index(model, corpus, tmp_pa
     tag = "tag", model, corpus, "--out", tmp_path / "results", "--index"
     oneshot(*tag)
     everyone = vectors(tmp_path / "results")
+    save_pattern(corpus / "absent.png", 200, 51), oneshot(*tag)
+    (corpus / "absent.png").rename(tmp_path / "absent.png"), oneshot(*tag)
     FaceModel(model).add(save_pattern(tmp_path / "new.png", 200, 0), name="Never tagged")
     for name in (name_of(7), "Never tagged"):
         oneshot("people", "erase", model, name, "--yes")
-    oneshot(*tag)
+    (tmp_path / "absent.png").rename(corpus / "absent.png"), oneshot(*tag)
+    assert "absent.png" not in vectors(tmp_path / "results")
     # A stranger who is somewhat like either of them may be left out too.
     assert everyone - vectors(tmp_path / "results") - {"201.png", "202.png"} == {"007.png", "200.png"}
 

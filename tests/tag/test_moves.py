@@ -1,5 +1,6 @@
 """Face ids and decisions follow a picture, wherever it goes and however it is saved."""
 
+import math
 import os
 import shutil
 import tarfile
@@ -7,16 +8,20 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
+import pyarrow as pa
 import pytest
 from PIL import Image, PngImagePlugin
 
-from oneshot_dist.commands.tag import moves, planning
+from oneshot_dist.commands.tag import face_identity, job, moves, planning
+from oneshot_dist.commands.tag.face_identity import FaceIdentities
 from oneshot_dist.execution import tasks
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.records import StoredFile
+from oneshot_dist.formats.results.columns import DECISIONS, INDEXED_ROWS
 from tests.support.commands import exported, oneshot, read_csv, refused, sets
 from tests.support.fixtures import name_of, upload
 from tests.support.patterns import save_pattern
+from tests.support.results import FACE
 
 PEOPLE = {"a.png": 3, "2020/b.png": 4, "2020/c.png": 5, "2020/d.png": 99}
 
@@ -219,6 +224,7 @@ def test_an_idle_night_reads_no_part_and_a_busy_one_no_face(archive, monkeypatch
         return read(file, root)
 
     monkeypatch.setattr(StoredFile, "read", recorded)
+    monkeypatch.setattr(planning, "FILES_A_BUCKET", 100)
     assert archive.tag() == {} and kinds == {"people"}
     save_pattern(archive.corpus / "new.png", 8, 50)
     assert archive.tag(archive.corpus, "--deadline=0s") == {} and kinds == {"people", "paths"}
@@ -254,3 +260,52 @@ def test_a_clusters_workers_plan_move_and_back_fill(model, tmp_path, monkeypatch
     assert (summary["moved"], summary["rescored"], summary["left"]) == (3, 4, 0)
     people = {Path(row["path"]).name: row["person"] for row in exported(results, tmp_path)}
     assert people == {"a.png": name_of(3), "b.png": name_of(4), "c.png": name_of(5), "d.png": "Newcomer"}
+
+
+def test_a_renamed_folder_leaves_no_rows_behind_despite_failed_files_or_a_deadline(
+    model, tmp_path, monkeypatch
+):
+    corpus, results = tmp_path / "corpus", tmp_path / "results"
+    for person in range(4):
+        save_pattern(corpus / f"old/{person}.png", person, 50)
+    for number in range(5):
+        (corpus / f"old/{number}.pdf").write_text("not a photo")
+    tag = "tag", model, corpus, "--out", results, *sets(max_failed=1)
+    oneshot(*tag)
+    (corpus / "old").rename(corpus / "new")
+    with monkeypatch.context() as patch:
+        clock = iter([0, 0, 0, math.inf])
+        patch.setattr(moves, "_FILES_A_TASK", 1)
+        patch.setattr(moves, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+        patch.setattr(job, "score", lambda *_: None)
+        assert oneshot(*tag)["moved"] == 8
+    assert oneshot(*tag)["moved"] == 1
+    assert [Path(row["path"]).parent.name for row in exported(results, tmp_path)] == ["new"] * 9
+    assert "only a part of" in refused("tag", model, tmp_path, "--out", results)
+
+
+def test_a_decision_about_one_image_of_a_tar_is_about_no_other(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(face_identity, "_WORTH_A_LOOK_BITS", 128)
+    tar = save_pattern(tmp_path / "corpus/stays.png", 9, 50).with_name("0.tar")
+    with tarfile.open(tar, "w") as members:
+        for person in (3, 4, 5):
+            members.add(save_pattern(tmp_path / "one.png", person, 50), f"{person}.png")
+    tag = "tag", model, tar.parent, "--out", (results := tmp_path / "results"), *sets(absent_days=0)
+    oneshot(*tag)
+    reject(model, results, exported(results, tmp_path)[1])
+    tar.rename(tmp_path / "away"), oneshot(*tag)
+    (tmp_path / "away").rename(tar), oneshot(*tag)
+    assert [row["decision"] for row in exported(results, tmp_path)] == ["named", "rejected", "named", "named"]
+
+
+def test_a_moving_face_keeps_its_id_when_another_frame_stands_for_it():
+    face = FACE | {"path": "clip.mp4", "file_hash": "same", "start": 0, "end": 9, "signature": bytes(16)}
+    face |= {"candidate_id": "singer", "score": 0.7}
+    old = [face | {"face_id": "old", "content": "frame 1", "moment": 1}]
+    new = [
+        face | {"face_id": "moved", "content": "frame 7", "moment": 7, "left": 60, "score": 0.72},
+        face | {"face_id": "other", "content": "frame 7", "moment": 7, "top": 120, "candidate_id": "drummer"},
+    ]
+    tables = (pa.Table.from_pylist(rows, INDEXED_ROWS) for rows in (new, old))
+    found = FaceIdentities(DECISIONS.empty_table(), 112).with_earlier_ids(*tables)
+    assert found["face_id"].to_pylist() == ["old", "other"]

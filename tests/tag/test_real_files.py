@@ -180,4 +180,4 @@ def test_a_person_enrolled_from_one_frame_gets_their_cues(real, assets, tmp_path
     subprocess.run([program("exiftool"), "-overwrite_original", "-Title=A song", clip], check=True)
     oneshot("tag", model, corpus, "--out", tmp_path / "results")
     retitled = exported(tmp_path / "results", tmp_path)[after.index(singer)]
-    assert retitled["face_id"] != singer["face_id"] and retitled["decision"] == "rejected"
+    assert retitled["face_id"] == singer["face_id"] and retitled["decision"] == "rejected"

@@ -4,11 +4,14 @@ import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import pyarrow as pa
+
 from oneshot_dist.commands.tag.counts import Counts
 from oneshot_dist.commands.tag.part_writer import Receipt
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.bucket_tasks import update_buckets
 from oneshot_dist.formats.results.compaction import merge_parts
+from oneshot_dist.formats.results.decisions import describe_decided_faces
 from oneshot_dist.formats.results.run import Run
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.messages import notice
@@ -47,6 +50,8 @@ class Committer:
             for receipt in receipts:
                 manifest.buckets[receipt.bucket].parts += [receipt.part] if receipt.part else []
                 manifest.changes += receipt.notes
+            if decided := [receipt.decided_faces for receipt in receipts if receipt.decided_faces]:
+                describe_decided_faces(self._results, pa.concat_tables(decided))
             self._run.commit()
         for receipt in receipts:
             self.counts.committed(receipt.counts, receipt.seconds)

@@ -21,6 +21,7 @@ from oneshot_dist.formats.tables import byte_span
 # A listed file that needs some work. It is `known` if the results have its path, and `unedited` if its size
 # and stamps say that it holds the bytes that were tagged. It is `relisted` if anything listed differs.
 PENDING = pa.schema([*LISTED, *((name, pa.bool_()) for name in ("known", "unedited", "relisted"))])
+UNLISTED = pa.schema({"path": pa.string(), "file_hash": pa.string()})
 
 
 class SearchSettings(NamedTuple):
@@ -35,7 +36,7 @@ class Comparison(NamedTuple):
     listed: int
     stored: int
     pending: pa.Table
-    unlisted: pa.Table  # the paths of the stored files that the listing lacks
+    unlisted: pa.Table  # the stored files that the listing lacks, as `UNLISTED`
 
 
 def compare_bucket(results: Results, bucket: int, listed: pa.Table, settings: SearchSettings) -> Comparison:
@@ -45,15 +46,15 @@ def compare_bucket(results: Results, bucket: int, listed: pa.Table, settings: Se
         listed = listed.take(starts)
     digest, record = _digest(listed, settings.detector), results.manifest.buckets[bucket]
     if digest == record.listing and not settings.retry_failed:
-        return Comparison(
-            digest, len(listed), len(listed), PENDING.empty_table(), listed[:0].select(["path"])
-        )
+        return Comparison(digest, len(listed), len(listed), PENDING.empty_table(), UNLISTED.empty_table())
     record.listing, stored = None, results.paths(bucket)
     places = pc.index_in(listed["path"], stored["path"])
     is_listed = np.zeros(len(stored), bool)
     is_listed[places.drop_null().to_numpy()] = True
     pending = pending_files(listed, stored.take(places), settings)
-    return Comparison(digest, len(listed), len(stored), pending, stored.select(["path"]).filter(~is_listed))
+    return Comparison(
+        digest, len(listed), len(stored), pending, stored.select(UNLISTED.names).filter(~is_listed)
+    )
 
 
 def pending_files(listed: pa.Table, stored: pa.Table, settings: SearchSettings) -> pa.Table:

@@ -16,6 +16,7 @@ from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.faces.quality import face_spectra
 from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.faces.signature import differing_bits, face_signatures, signature_words
+from oneshot_dist.files.images import content_hash
 from oneshot_dist.formats.results.columns import DECIDED_FACE, as_mask
 
 Face = dict[str, Any]
@@ -24,6 +25,7 @@ _SAME_PLACE_OVERLAP = 0.5
 # These count the bits in which two signatures differ. docs/tagging.md has the measurements behind them.
 _SAME_PHOTO_BITS, _WORTH_A_LOOK_BITS = 14, 28
 _MOST_CENTRE_SHIFT = 0.03  # as a share of the picture's width
+_MOST_SCORE_SHIFT = 0.1  # between two frames of one appearance
 _MOST_LANDMARK_SHIFT = 0.015  # as a share of the face's width
 
 
@@ -42,13 +44,19 @@ class FaceIdentities:
     def with_earlier_ids(self, rows: pa.Table, earlier: pa.Table) -> pa.Table:
         """Returns the `rows` of files that were just searched. `earlier` is what their paths had before."""
         earlier = earlier.filter(as_mask(earlier["face_id"].is_valid()))
-        if not len(earlier) and not self._decided_by_hash:
+        if not len(earlier) and not self._decided_ids:
             return rows
         old_by_image, new_by_image = _by_image(earlier), _by_image(rows)
         faces = [row for found in new_by_image.values() for row in found if row["face_id"]]
         taken: set[tuple] = set()
         faces = self._take_ids(faces, [old_by_image.get(_image_of(face), []) for face in faces], taken)
-        self._take_ids(faces, list(map(self._decided_like, faces)), taken)
+        for face in self._take_ids(faces, list(map(self._decided_like, faces)), taken):
+            # A decision whose file was absent when the results were migrated has nothing but its id.
+            if (old_id := _id_in_format_1(face)) in self._decided_ids and (
+                *_image_of(face),
+                old_id,
+            ) not in taken:
+                face["face_id"] = old_id
 
         by_path: defaultdict[str, list[Face]] = defaultdict(list)
         for image, found in new_by_image.items():
@@ -143,10 +151,7 @@ def _image_of(row: Face) -> tuple[str, str | None]:
 
 def _is_plainly_same(old: Face, new: Face) -> bool:
     """Compares two faces that are in the same place, without reading the file."""
-    is_same_video = old["moment"] is not None and all(
-        old.get(name) == new[name] for name in ("size", "stamp")
-    )
-    if _has_same_bytes(old, new) or is_same_video:
+    if _has_same_bytes(old, new):
         return True
     if old["signature"]:
         return _is_same_photo(old, new["signature"])
@@ -159,17 +164,33 @@ def _is_same_photo(old: Face, signature: bytes) -> bool:
 
 
 def _has_same_bytes(old: Face, new: Face) -> bool:
-    return any(old[name] and old[name] == new[name] for name in ("content", "file_hash"))
+    if old["content"] and old["content"] == new["content"]:
+        return True
+    # The images in a tar share their file's hash, and a decision does not say which of them it is about.
+    if old.get("member") != new["member"]:
+        return False
+    if old["file_hash"]:
+        return old["file_hash"] == new["file_hash"]
+    # Format 1 has no hash of a video or a tar.
+    is_unhashed_kind = old["moment"] is not None or new["member"] is not None
+    return is_unhashed_kind and all(old.get(name) == new[name] for name in ("size", "stamp"))
 
 
 def _is_same_place(old: Face, new: Face) -> bool:
-    """In a video, a detector may choose another frame of the same appearance."""
     if (old["moment"] is None) != (new["moment"] is None):
         return False
-    is_same_time = (
-        old["moment"] is None or old["moment"] == new["moment"] or new["start"] <= old["moment"] < new["end"]
-    )
-    return is_same_time and _overlap(old, new) >= _SAME_PLACE_OVERLAP
+    if old["moment"] == new["moment"]:
+        return _overlap(old, new) >= _SAME_PLACE_OVERLAP
+    # A detector may choose another frame of the same appearance, by which time the face may have moved.
+    is_same_match = old.get("candidate_id") == new["candidate_id"] and old.get("score") is not None
+    is_same_match = is_same_match and abs(old["score"] - new["score"]) <= _MOST_SCORE_SHIFT
+    is_same_time = new["start"] <= old["moment"] < new["end"]
+    return is_same_time and (is_same_match or _overlap(old, new) >= _SAME_PLACE_OVERLAP)
+
+
+def _id_in_format_1(face: Face) -> str:
+    box = [face[side] for side in ("left", "top", "width", "height")]
+    return content_hash(f"{face['path']} {face['member']} {face['moment']} {face['content']} {box}".encode())
 
 
 def _overlap(old: Face, new: Face) -> float:

@@ -7,6 +7,7 @@ a time. A file is read only to hash it, and only if some stored file has its siz
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,10 @@ class MoveFinder:
         self.moves = Spill(scratch, MOVES)
         self.is_complete = True  # false if the deadline came before every file had been hashed
 
+    @cached_property
+    def _decided_paths(self) -> pa.ChunkedArray:
+        return self._results.decisions()["path"]
+
     def find(self, pending: Spill, unlisted: Spill) -> None:
         results, count = self._results, len(self._results.buckets)
         if not any(results.manifest.parts()):
@@ -82,11 +87,11 @@ class MoveFinder:
                 files, _relative_listing(files, new), sources, _relative_listing(sources, old)
             )
         hashed = sources.filter(sources["file_hash"].is_valid())
-        # Format 1 has no hash of a video, a tar or a photo without faces.
-        unhashed = sources.filter(pc.field("file_hash").is_null() & (pc.field("state") == STATE_DONE))
+        # A file that failed has no hash. Nor, from format 1, has a video, a tar or a photo without faces.
+        unhashed = sources.filter(sources["file_hash"].is_null())
         vanished = unhashed.filter(unhashed["vanished"])
         files = self._match(files, _name_and_stamp(files), vanished, _name_and_stamp(vanished))
-        with_etags = pa.concat_tables([hashed, unhashed])
+        with_etags = pa.concat_tables([hashed, unhashed.filter(pc.field("state") == STATE_DONE)])
         with_etags = with_etags.filter(pc.match_substring_regex(with_etags["stamp"], _ETAG))
         files = self._match(
             files,
@@ -112,17 +117,19 @@ class MoveFinder:
         """Records a move for each file that has the key of a source, and returns the other files.
 
         Identical files can have different face ids, as they all do in format 1. So a file takes its own rows
-        if it can, and identical files that vanished are paired off in order with those that appeared.
+        if it can, and identical files that vanished are paired off in order with those that appeared. A copy
+        takes the rows of a file with decisions, if there is one.
         """
         if not len(files) or not len(sources):
             return files
         vanished = np.flatnonzero(as_mask(sources["vanished"]))
+        preferred = np.argsort(~is_among(sources["path"], self._decided_paths), kind="stable")
         places = pc.coalesce(
             pc.index_in(joined(keys, files["path"]), joined(source_keys, sources["path"])),
             pa.array(vanished, pa.int32()).take(
                 pc.index_in(_numbered(keys), _numbered(source_keys.take(vanished)))
             ),
-            pc.index_in(keys, source_keys),
+            pa.array(preferred, pa.int32()).take(pc.index_in(keys, source_keys.take(preferred))),
         )
         matched = sources.take(places.drop_null())
         self._add(files.filter(places.is_valid()), matched["path"], matched["absent"])

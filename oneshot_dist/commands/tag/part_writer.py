@@ -19,6 +19,7 @@ from oneshot_dist.execution.workers import WorkerResources
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.columns import (
+    DECIDED_FACE,
     DONE,
     INDEXED_ROWS,
     LISTED,
@@ -53,6 +54,7 @@ class Receipt(NamedTuple):
     counts: Counter[str]
     seconds: Counter[str]  # by stage
     warnings: list[str]
+    decided_faces: pa.Table | None = None  # those whose decisions have no signature yet
 
 
 class PartWriter:
@@ -60,7 +62,9 @@ class PartWriter:
         self._results, self._model, self._detector = results, model, detector
         self._person_ids = model.people(["person_id"])["person_id"].combine_chunks()
         self._resolver = NameResolver(results)
-        self._identities = FaceIdentities(results.decisions(), model.manifest.crop_size)
+        decisions = results.decisions()
+        self._identities = FaceIdentities(decisions, model.manifest.crop_size)
+        self._unsigned_ids = decisions["face_id"].filter(decisions["signature"].is_null())
 
     def __call__(self, block: pa.Table, found: list[pa.Table], crashes: list[Crash]) -> Receipt:
         began, is_rescored = time.perf_counter(), block["rescored"][0].as_py()
@@ -97,6 +101,8 @@ class PartWriter:
             counts=counts,
             seconds=seconds,
             warnings=warnings + _kept_warnings(failures),
+            decided_faces=rows.select(DECIDED_FACE).filter(is_among(rows["face_id"], self._unsigned_ids))
+            or None,
         )
 
     def _write(self, rows: pa.Table, notes: pa.Table) -> tuple[Part | None, list[Changes]]:

@@ -8,7 +8,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.commands.tag.comparison import PENDING, SearchSettings, compare_bucket, pending_files
+from oneshot_dist.commands.tag.comparison import (
+    PENDING,
+    UNLISTED,
+    SearchSettings,
+    compare_bucket,
+    pending_files,
+)
 from oneshot_dist.commands.tag.moves import MoveFinder, moved_rows
 from oneshot_dist.commands.tag.retraction import Retractions
 from oneshot_dist.commands.tag.spill import Listing, Spill
@@ -19,11 +25,13 @@ from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.columns import (
     GONE,
     INDEXED_ROWS,
+    as_mask,
     conformed,
     is_among,
     paths_table,
 )
 from oneshot_dist.formats.results.compaction import grow_buckets
+from oneshot_dist.formats.results.index import prune_index
 from oneshot_dist.formats.results.manifest import DAY, AbsentPart
 from oneshot_dist.formats.results.parts import write_part
 from oneshot_dist.formats.results.snapshot import Results
@@ -31,7 +39,7 @@ from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.spec.tag import TagSpec
 
 FILES_A_BUCKET = 250_000
-_UNLISTED = pa.schema({"path": pa.string()})
+_GONE = pa.schema({"path": pa.string()})
 
 
 @dataclass
@@ -53,7 +61,7 @@ class Planner:
     def __init__(self, results: Results, spec: TagSpec, detector: str, scratch: Path) -> None:
         self._results, self._spec, self._scratch = results, spec, scratch
         self._corpus, self._settings = Location.of(spec.corpus), SearchSettings(detector, spec.retry_failed)
-        self._plan, self._unlisted = TagPlan(Spill(scratch, PENDING)), Spill(scratch, _UNLISTED)
+        self._plan, self._unlisted = TagPlan(Spill(scratch, PENDING)), Spill(scratch, UNLISTED)
         self._stored_files = 0
 
     def plan(self, listing: Listing, unreadable_folders: list[str], end: float) -> TagPlan:
@@ -65,19 +73,30 @@ class Planner:
         )
         finder.find(self._plan.pending, self._unlisted)
 
-        retractions, missing = Retractions(self._spec, unreadable_folders, former_root), 0
-        for bucket in self._unlisted.rows if finder.is_complete else ():
-            unlisted = self._unlisted.read(bucket)["path"]
-            is_moved = is_among(unlisted, finder.moves.read(bucket)["source"])
-            retractions.add(unlisted, is_moved)
-            missing += int((~is_moved).sum())
+        retractions = Retractions(self._spec, unreadable_folders, former_root)
         if finder.is_complete:
-            self._set_corpus(former_root, missing)
-            retractions.decide(self._stored_files)
-        self._plan.kept = retractions.kept
-        # Until every file has been hashed, there is no telling which of the unlisted ones have moved.
-        self._store(finder.moves, retractions if finder.is_complete else None)
+            self._judge_unlisted(finder.moves, retractions, former_root)
+        self._store(finder.moves, retractions, finder.is_complete)
         return self._plan
+
+    def _judge_unlisted(self, moves: Spill, retractions: Retractions, former_root: str | None) -> None:
+        """Decides which unlisted files are gone, and refuses a listing that seems to be of another corpus."""
+        recognised, missing = self._stored_files, 0
+        for bucket in self._unlisted.rows:
+            unlisted = self._unlisted.read(bucket)
+            is_moved = is_among(unlisted["path"], moves.read(bucket)["source"])
+            has_hash = as_mask(unlisted["file_hash"].is_valid())
+            retractions.add(unlisted["path"], is_moved, has_hash)
+            recognised -= int((~is_moved).sum())
+            missing += int((~is_moved & has_hash).sum())  # A file with no hash may be there unrecognised.
+        if former_root and self._stored_files and recognised < max(1, missing):
+            raise OneShotError(
+                f"{self._results.root}: holds the results of {former_root}, and {self._corpus} has only "
+                f"{recognised:,} of those {self._stored_files:,} files; give another corpus its own --out"
+            )
+        self._set_corpus(former_root)
+        retractions.decide(self._stored_files)
+        self._plan.kept = retractions.kept
 
     def _prepare(self, listing: Listing) -> None:
         manifest, count = self._results.manifest, len(self._results.buckets)
@@ -86,7 +105,7 @@ class Planner:
             bucket.absent = [
                 part for part in bucket.absent if part.since > time.time() - self._spec.absent_days * DAY
             ]
-        while listing.files > FILES_A_BUCKET * count:
+        while listing.images > FILES_A_BUCKET * count and count < listing.files:
             count *= 2
         if count > len(manifest.buckets):
             grow_buckets(self._results, count)
@@ -107,26 +126,27 @@ class Planner:
     def _former_root(self) -> str | None:
         """Returns the folder of the stored files, if the corpus is a folder that lies outside it."""
         stored = self._results.manifest.corpus
-        is_elsewhere = stored and self._corpus.is_folder() and not self._corpus.is_within(Location(stored))
-        return stored if is_elsewhere else None
-
-    def _set_corpus(self, former_root: str | None, missing: int) -> None:
-        manifest = self._results.manifest
-        if former_root and missing > self._stored_files / 2:
+        if not stored or not self._corpus.is_folder() or self._corpus.is_within(Location(stored)):
+            return None
+        # Sidecars lie at their photos' paths below the corpus, and all of those would change.
+        if Location(stored).is_within(self._corpus) and any(Location(stored).files()):
             raise OneShotError(
-                f"{self._results.root}: holds the results of {former_root}, and {self._corpus} has only "
-                f"{self._stored_files - missing:,} of those {self._stored_files:,} files; "
-                "give another corpus its own --out"
+                f"{self._results.root}: holds the results of {stored}, which is only a part of "
+                f"{self._corpus}; list the wider corpus in a manifest, or give it its own --out"
             )
+        return stored
+
+    def _set_corpus(self, former_root: str | None) -> None:
+        manifest = self._results.manifest
         if former_root:
             manifest.former_corpora = list(dict.fromkeys([*manifest.former_corpora, former_root]))
         if former_root or (not manifest.corpus and self._corpus.is_folder()):
             manifest.corpus = self._corpus.url
 
-    def _store(self, moves: Spill, retractions: Retractions | None) -> None:
+    def _store(self, moves: Spill, retractions: Retractions, all_hashed: bool) -> None:
         """Stores the moves and the retractions, and leaves as pending only the files that need a search."""
         results, plan = self._results, self._plan
-        arrivals, gone = Spill(self._scratch, INDEXED_ROWS), Spill(self._scratch, _UNLISTED)
+        arrivals, gone = Spill(self._scratch, INDEXED_ROWS), Spill(self._scratch, _GONE)
         for bucket, rows in map_buckets(
             results, moved_rows, moves.rows, lambda bucket: (moves.read(bucket),)
         ):
@@ -136,8 +156,10 @@ class Planner:
             )
         for bucket in self._unlisted.rows:
             unlisted = self._unlisted.read(bucket)
-            if retractions:
-                gone.add(bucket, unlisted.filter(retractions.is_gone(unlisted["path"])))
+            is_gone = retractions.is_gone(unlisted["path"])
+            if not all_hashed:  # There is no telling yet whether the other unlisted files have moved too.
+                is_gone &= is_among(unlisted["path"], moves.read(bucket)["source"])
+            gone.add(bucket, unlisted.filter(is_gone))
             if gone.rows[bucket] < len(unlisted):
                 del plan.digests[bucket]
         if not (changed := {*arrivals.rows, *gone.rows}):
@@ -176,6 +198,7 @@ def store_moves(
     results.note(differences(resolver.decide(old), resolver.decide(arrivals)))
     tombstones = conformed(gone.append_column("status", pa.repeat(GONE, len(gone))), INDEXED_ROWS)
     results.append(bucket, pa.concat_tables([arrivals, tombstones]))
+    prune_index(results, bucket)
 
     removed = gone["path"].filter(~is_among(gone["path"], moves["source"]))
     if len(removed):

@@ -34,13 +34,20 @@ class Retractions:
         self._lists_everything = self._is_folder or (is_file and is_manifest(self._corpus))
         self._missing: Counter[str] = Counter()  # by folder, the files that have turned up nowhere
         self._moved: Counter[str] = Counter()  # by folder, those that have turned up at new paths
+        self._unknowable: Counter[str] = (
+            Counter()
+        )  # by folder, the missing ones that have no hash to know them by
         self._unmounted = pa.array([], pa.string())
         self.kept = 0  # the unlisted files that keep their tags because they are out of reach
 
-    def add(self, unlisted: pa.ChunkedArray, is_moved: np.ndarray) -> None:
+    def add(self, unlisted: pa.ChunkedArray, is_moved: np.ndarray, has_hash: np.ndarray) -> None:
         is_covered, is_hidden = self._is_covered(unlisted), self._is_hidden(unlisted)
         self.kept += int((is_covered & is_hidden).sum())
-        for counts, is_counted in ((self._missing, ~is_moved), (self._moved, is_moved)):
+        for counts, is_counted in (
+            (self._missing, ~is_moved),
+            (self._moved, is_moved),
+            (self._unknowable, ~is_moved & ~has_hash),
+        ):
             folders = _folders(unlisted.filter(is_covered & ~is_hidden & is_counted))
             counts.update({group["values"]: group["counts"] for group in folders.value_counts().to_pylist()})
 
@@ -50,7 +57,8 @@ class Retractions:
             if not self._is_folder:  # A manifest that lacks most files is probably the wrong one.
                 self._require_few_gone(stored_files)
             self._keep_unmounted()
-            self._require_few_gone(stored_files)
+            if not self._former_root:  # That has had a check of its own.
+                self._require_few_gone(stored_files)
 
     def is_gone(self, unlisted: pa.ChunkedArray) -> np.ndarray:
         is_unmounted = is_among(_folders(unlisted), self._unmounted)
@@ -80,7 +88,7 @@ class Retractions:
         unmounted = [
             folder
             for folder, missing in self._missing.items()
-            if missing > self._moved[folder]
+            if self._moved[folder] < max(1, missing - self._unknowable[folder])
             and Location(folder).is_local
             and not (self._former_root and Location(folder).is_within(Location(self._former_root)))
             and not _holds_photos(folder)

@@ -1,15 +1,20 @@
 """Holds a table of any length on the local disk, in numbered partitions that are read one at a time."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from oneshot_dist.files.tars import TAR_SUFFIXES
 from oneshot_dist.formats.results.columns import LISTED, path_hashes, split_by_hash
 
 _LISTING_PARTITIONS = 256  # Bucket counts are powers of two, so any count up to this divides it.
+_TAR = f"({'|'.join(map(re.escape, TAR_SUFFIXES))})$"
+_BYTES_AN_IMAGE = 32 << 10
 _ROWS_A_SPLIT = 400_000  # Each split writes to every partition, so fewer and larger ones are faster.
 
 
@@ -49,7 +54,12 @@ class Listing:
     def __init__(self, scratch: Path, tables: Iterable[pa.Table]) -> None:
         self._spill = Spill(scratch, LISTED.append(pa.field("hash", pa.uint32())))
         self.extra_columns: dict[str, None] = {}  # in the order in which they were first seen
+        self.images = 0  # an estimate, in which a tar counts for the images that it may hold
         for files in _joined_up(tables):
+            is_tar = pc.match_substring_regex(files["path"], _TAR, ignore_case=True)
+            self.images += (
+                len(files) + pc.sum(files["size"].filter(is_tar), min_count=0).as_py() // _BYTES_AN_IMAGE
+            )
             hashes = path_hashes(files["path"])
             self._spill.add_all(
                 split_by_hash(files.append_column("hash", [hashes]), hashes, _LISTING_PARTITIONS)

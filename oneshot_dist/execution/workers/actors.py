@@ -70,7 +70,7 @@ class RayWorkers:
             dataset = dataset.map_batches(
                 StageActor,
                 fn_constructor_args=(number, pipeline, faults.PAUSES, self._ledger),
-                batch_size=None,
+                batch_size=1,  # A block is one row. Ray insists on a size for actors that have GPUs.
                 batch_format="pyarrow",
                 compute=ray.data.ActorPoolStrategy(**self._pool),
                 **self._needs,

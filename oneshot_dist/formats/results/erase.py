@@ -75,6 +75,9 @@ def _scrub_bucket(
     stored = results.manifest.buckets[bucket]
     for number, absent in enumerate(stored.absent):
         rows = _without(person, read_part(results.root, absent, INDEXED_ROWS.names), before)
+        # An absent face has no vector to compare, and may have been scored before the person was enrolled.
+        is_unnamed = as_mask(before.decide(rows)["person_id"].is_null())
+        rows = with_column(rows, "never_index", pa.array(as_mask(rows["never_index"]) | is_unnamed))
         stored.absent[number] = AbsentPart(**dict(write_part(results.root, rows)), since=absent.since)
 
     old = results.read(bucket, INDEXED_ROWS.names)

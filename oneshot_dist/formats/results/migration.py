@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 
 from oneshot_dist.formats.results.bucket_tasks import map_buckets
 from oneshot_dist.formats.results.changes import erased_after
-from oneshot_dist.formats.results.columns import DECIDED_FACE, DECISIONS, conformed, is_among
+from oneshot_dist.formats.results.columns import DECIDED_FACE, is_among
+from oneshot_dist.formats.results.decisions import describe_decided_faces
 from oneshot_dist.formats.results.index import vectors_of_features
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.tables import look_up, read_table, with_column
@@ -31,12 +32,7 @@ def migrate(results: Results) -> None:
         manifest.embedder = max(kept, key=lambda embeddings: embeddings.made).embedder
     face_ids = decisions["face_id"], list(erased_after(results, 0).face_ids)
     migrated = map_buckets(results, _migrate_bucket, results.buckets, lambda _: face_ids)
-    faces = pa.concat_tables(decided for _, decided in migrated)
-    if len(decisions):
-        described = faces.take(pc.index_in(decisions["face_id"], faces["face_id"]))
-        for name in set(DECIDED_FACE) - {"path", "face_id"}:
-            decisions = with_column(decisions, name, described[name])
-        manifest.decisions = results.write("decisions", conformed(decisions, DECISIONS))
+    describe_decided_faces(results, pa.concat_tables(decided for _, decided in migrated))
     for changes in manifest.changes:
         changes.made = time.time()  # Their age is unknown, so consumers get the whole period from now.
 
