@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.commands import command_line, oneshot_process, sets
+from tests.support.commands import command_line, exported, oneshot, oneshot_process, sets
 from tests.support.servers import eventually
 
 pytestmark = pytest.mark.acceptance
@@ -56,3 +56,12 @@ def test_an_elastic_training_survives_the_loss_of_a_node(gallery, tmp_path):
     found = json.loads((tmp_path / "drill.json").read_text())
     assert (found["workers_before"], found["workers"], found["steps"]) == (2, 1, 400)
     assert found["resumed_at_step"] >= 25
+
+
+def test_tagging_ends_in_the_same_rows_after_the_loss_of_a_node(gallery, tmp_path):
+    corpus, results = gallery.root / "photos", tmp_path / "results"
+    drill = [sys.executable, "-m", "tests.acceptance.lost_node_drill", gallery.model, corpus, results]
+    assert "A worker died" in subprocess.run(drill, check=True, stderr=subprocess.PIPE, text=True).stderr
+    assert json.loads((results / "drill.json").read_text())["scored"] == 141
+    oneshot("tag", gallery.model, corpus, "--out", tmp_path / "undisturbed")
+    assert exported(results, tmp_path) == exported(tmp_path / "undisturbed", tmp_path)

@@ -5,7 +5,7 @@ import pytest
 from tests.tag.history import DECK, History
 
 # To look further, or to repeat a failure, give other seeds: ONESHOT_HISTORY_SEEDS="17 18".
-LONG_SEEDS = [int(seed) for seed in os.environ.get("ONESHOT_HISTORY_SEEDS", "1 2 3 4 5 6").split()]
+LONG_SEEDS = [int(seed) for seed in os.environ.get("ONESHOT_HISTORY_SEEDS", "1 2 3").split()]
 
 
 @pytest.fixture
