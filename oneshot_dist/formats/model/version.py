@@ -48,6 +48,7 @@ REFERENCES = pa.schema({"row": pa.int64(), "jpeg": pa.binary()})
 
 class ModelManifest(Record):
     FORMAT = "oneshot-model"
+    FORMAT_VERSION = 2
 
     id: str  # This identifies the training. Scores from different trainings cannot be compared.
     gallery: str  # Versions with the same gallery give a face the same matches.
@@ -69,6 +70,7 @@ class ModelManifest(Record):
     summary: dict[str, Any]
     retired: list[int] = []  # classes that a later one has replaced, or that were erased
     merged: dict[str, str] = {}  # from the id of a merged person to the id that replaces it
+    aliases: dict[str, list[str]] = {}  # by person id, the other names that they go by
     enrolled: list[StoredFile] = []  # crops that were added by hand
     erased: list[str] = []  # the ids of people of whom nothing is left in this version
 

@@ -46,6 +46,10 @@ DETECTIONS = pa.schema(
         "moment": pa.float64(),  # the time of the frame that the box and the score are from
         "quality": pa.float32(),  # null if no detector found the face, or if it was stored unmeasured
         "signature": pa.binary(),  # a perceptual hash, which survives saving the picture again
+        "captured": pa.string(),  # when the picture was taken, in ISO 8601, if the file says
+        "caption": pa.string(),
+        "persons_in_image": pa.list_(pa.string()),  # the names that the file's own metadata lists
+        "region_name": pa.string(),  # the name in a region that a human drew on this face
         "never_index": pa.bool_(),  # true if the face may be that of someone who was erased
     }
 )

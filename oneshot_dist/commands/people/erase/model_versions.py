@@ -64,6 +64,7 @@ class _Scrubber:
         changes: dict[str, object] = {
             "erased": sorted({*manifest.erased, *ids}),
             "merged": separation.merged,
+            "aliases": {person: names for person, names in manifest.aliases.items() if person not in ids},
             "enrolled": [self._filtered(file, is_other_person) for file in manifest.enrolled],
         }
         if len(rows):
