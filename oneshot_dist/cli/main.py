@@ -165,6 +165,17 @@ def export(
 
 @app.command()
 @with_launch_options
+def discover(
+    launch: Launch,
+    results: ResultsPath,
+    out: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Write a row for each face.")] = None,
+) -> None:
+    """Group the unnamed faces of indexed results by person, the most frequent first."""
+    launch.from_flags("discover", results=results, out=out)
+
+
+@app.command()
+@with_launch_options
 def run(launch: Launch, file: Annotated[str, typer.Argument(metavar="JOB.yaml", help="A job spec.")]) -> None:
     """Run the job that a YAML file describes."""
     launch.from_file(file)

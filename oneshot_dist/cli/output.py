@@ -52,6 +52,9 @@ def show_summary(summary: Summary) -> None:
     """Prints the summary of any job, or of a chain of jobs."""
     if "mlr" in summary:
         show_evaluation(summary)
+    elif "most_frequent" in summary:
+        show_rows(summary["most_frequent"], ["group", "pictures", "faces", "suggested_name", "path"])
+        show_values({name: value for name, value in summary.items() if name != "most_frequent"})
     elif all(re.fullmatch(r"\d+ \w+", key) for key in summary):
         for step, step_summary in summary.items():
             print(f"\n[{step}]")

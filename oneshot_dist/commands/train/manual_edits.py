@@ -46,7 +46,10 @@ def reapply_manual_edits(fresh: Model, previous: Model) -> Model:
     for file in previous.manifest.enrolled:
         for photo in read_table(previous.root, file).to_pylist():
             photos[merged.get(photo["person_id"], photo["person_id"])].append(photo)
-    fresh, people = fresh.draft("train", merged=merged, aliases=previous.manifest.aliases), fresh.people(["person_id", "labels"])
+    fresh, people = (
+        fresh.draft("train", merged=merged, aliases=previous.manifest.aliases),
+        fresh.people(["person_id", "labels"]),
+    )
     counts = people["person_id"].value_counts()
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     if not (ids := sorted({*photos, *repeated.to_pylist()})):

@@ -11,6 +11,7 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.results.bucket_tasks import map_buckets
 from oneshot_dist.formats.results.changes import differences
 from oneshot_dist.formats.results.columns import INDEXED_ROWS, UNMATCHED, as_mask, is_among
+from oneshot_dist.formats.results.groups import forget_groups
 from oneshot_dist.formats.results.index import decode_vectors
 from oneshot_dist.formats.results.manifest import AbsentPart
 from oneshot_dist.formats.results.parts import read_part, write_part
@@ -53,6 +54,7 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
     results, manifest = run.results, run.results.manifest
     is_person, before = pc.field("person_id").isin(ids), NameResolver(results)
     run.spared.clear()
+    forget_groups(results)
     for naming in manifest.namings.values():
         naming.people = results.write("people", read_table(results.root, naming.people).filter(~is_person))
         naming.merged = {old: new for old, new in naming.merged.items() if old not in ids and new not in ids}

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.results.bucket_tasks import update_buckets
+from oneshot_dist.formats.results.groups import forget_groups
 from oneshot_dist.formats.results.manifest import Indexing
 from oneshot_dist.formats.results.parts import INDEXING_COLUMNS, only_where, read_part, write_index
 from oneshot_dist.formats.results.snapshot import Results
@@ -69,6 +70,8 @@ def set_indexing(results: Results, wanted: bool | None, days: float | None, embe
         for number, bucket in enumerate(manifest.buckets)
         if any(part.index and part.index.oldest < oldest for part in bucket.parts)
     ]
+    if wanted is False or expiring:
+        forget_groups(results)
     update_buckets(results, partial(prune_index, oldest=oldest), expiring)
 
 

@@ -1,0 +1,1 @@
+"""The `discover` command, which groups the unnamed faces of an archive by person."""
