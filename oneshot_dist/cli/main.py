@@ -165,6 +165,13 @@ def export(
 
 @app.command()
 @with_launch_options
+def learn(launch: Launch, model: ModelPath, results: ResultsPath) -> None:
+    """Give people more views, from the faces in the results that are confirmed or sure."""
+    launch.from_flags("learn", model=model, results=results)
+
+
+@app.command()
+@with_launch_options
 def discover(
     launch: Launch,
     results: ResultsPath,

@@ -40,6 +40,8 @@ def _command(spec: StepSpec) -> Callable[[Any], dict[str, Any]]:
             from oneshot_dist.commands.tag.job import run
         case "export":
             from oneshot_dist.commands.export.job import run
+        case "learn":
+            from oneshot_dist.commands.learn.job import run
         case "discover":
             from oneshot_dist.commands.discover.job import run
         case "reproduce":

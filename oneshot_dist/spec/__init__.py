@@ -6,7 +6,7 @@ from pydantic import Field
 
 from oneshot_dist.spec.base import Settings
 from oneshot_dist.spec.ingest import IngestSpec
-from oneshot_dist.spec.learn import DiscoverSpec
+from oneshot_dist.spec.learn import DiscoverSpec, LearnSpec
 from oneshot_dist.spec.measure import CalibrateSpec, EvaluateSpec, VerifySpec
 from oneshot_dist.spec.tag import ExportSpec, TagSpec
 from oneshot_dist.spec.tools import DoctorSpec, ReproduceSpec
@@ -20,6 +20,7 @@ StepSpec = (
     | VerifySpec
     | TagSpec
     | ExportSpec
+    | LearnSpec
     | DiscoverSpec
     | ReproduceSpec
     | DoctorSpec

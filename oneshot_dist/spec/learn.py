@@ -15,3 +15,10 @@ class DiscoverSpec(Settings):
         2, description="Leave out the groups that have fewer different pictures"
     )
     shown: NonNegativeInt = Field(20, description="How many of the most frequent groups the summary lists")
+
+
+class LearnSpec(Settings):
+    job: Literal["learn"] = "learn"
+    model: PathOrUrl = Field(description="What train wrote")
+    results: PathOrUrl = Field(description="What tag wrote with that model")
+    views: PositiveInt = Field(16, description="The most views that a person gains from archives")

@@ -48,6 +48,7 @@ def night(root, model, files, gone=(), corpus="/corpus", **face):
         rows = [
             FACE
             | {"path": f"{corpus}/{name}", "face_id": f"{name} {number}", "row": row, "score": score}
+            | {"labelled_score": score}
             | {"signature": hashlib.md5(f"{name} {number} {face.get('content')}".encode()).digest()}
             | face
             for name, faces in files.items()

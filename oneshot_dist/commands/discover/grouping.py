@@ -10,12 +10,14 @@ import faiss
 import numba
 import numpy as np
 
+from oneshot_dist.formats.model.threshold import duplicate_cosine
+
 _NEIGHBOURS = 12
 _MOST_ROUNDS = 6
 _EXACT_UP_TO = 30_000  # vectors, for which comparing all pairs takes only seconds
 _PROBED_LISTS, _TRAINING_VECTORS_A_LIST = 24, 40
 _VECTORS_A_SEARCH = 100_000
-_DUPLICATE = 0.93  # of the way from a stranger's cosine to 1
+_FACES_FOR_A_FALSE_LINK = 30
 _SAMPLED_PAIRS = 100_000
 _LEAST_STRANGERS = 2000  # A small archive counts as this large, since it must still keep look-alikes apart.
 
@@ -31,17 +33,20 @@ class Groups(NamedTuple):
 def group_vectors(vectors: np.ndarray) -> Groups:
     """`vectors` are float32, and there must be at least one."""
     mean, deviation = _strangers_cosines(vectors)
-    # Groups merge at the cosine that about one of all these faces would have with a face by chance.
-    least = mean + deviation * NormalDist().inv_cdf(1 - 1 / max(len(vectors), _LEAST_STRANGERS))
-    duplicate = mean + _DUPLICATE * (1 - mean)
-    least = min(least, duplicate)
+    duplicate, strangers = duplicate_cosine(mean), max(len(vectors), _LEAST_STRANGERS)
+    # Two groups need a mean cosine that about one of all these faces would have with a face by chance.
+    # Small groups can reach that by luck, so their mean directions need a cosine that chance seldom gives.
+    least, least_between_means = (
+        min(duplicate, mean + deviation * NormalDist().inv_cdf(1 - 1 / faces))
+        for faces in (strangers, _FACES_FOR_A_FALSE_LINK * strangers)
+    )
 
     groups = _Agglomeration(vectors)
     pairs = groups.neighbours(np.arange(len(vectors)), least)
-    groups.merge(pairs, duplicate)
+    groups.merge(pairs, duplicate, duplicate)
     is_duplicate = groups.count_each_once()
     for _ in range(_MOST_ROUNDS):
-        if not len(grown := groups.merge(pairs, least)):
+        if not len(grown := groups.merge(pairs, least, least_between_means)):
             break
         pairs = groups.neighbours(grown, least)
     roots = groups.roots()
@@ -96,16 +101,17 @@ class _Agglomeration:
             cosines.append(found_cosines[rows, ranks])
         return np.concatenate(pairs)[np.argsort(-np.concatenate(cosines), kind="stable")]
 
-    def merge(self, pairs: np.ndarray, least: float) -> np.ndarray:
-        """Merges the pairs' groups wherever their mean cosine reaches `least`. Returns those that grew."""
+    def merge(self, pairs: np.ndarray, least: float, least_between_means: float) -> np.ndarray:
+        """Merges the pairs' groups wherever both cosines are reached, and returns those that grew."""
         before = self._sizes.copy()
-        _merge_pairs(pairs, least, self._parents, self.means, self._sizes)
+        _merge_pairs(pairs, least, least_between_means, self._parents, self.means, self._sizes)
         return np.unique(self.roots()[self._sizes != before])
 
 
 def _search_index(vectors: np.ndarray, rows: np.ndarray) -> faiss.Index:
     """Returns an inner-product index of these rows, whose results are positions in `rows`."""
     dims = vectors.shape[1]
+    index: faiss.Index
     if len(rows) <= _EXACT_UP_TO:
         index = faiss.IndexFlatIP(dims)
     else:
@@ -121,11 +127,19 @@ def _search_index(vectors: np.ndarray, rows: np.ndarray) -> faiss.Index:
 
 @numba.njit(cache=True)
 def _merge_pairs(
-    pairs: np.ndarray, least: float, parents: np.ndarray, means: np.ndarray, sizes: np.ndarray
+    pairs: np.ndarray,
+    least: float,
+    least_between_means: float,
+    parents: np.ndarray,
+    means: np.ndarray,
+    sizes: np.ndarray,
 ) -> None:
     for pair in pairs:
         kept, other = _root(parents, pair[0]), _root(parents, pair[1])
-        if kept != other and (means[kept] * means[other]).sum() >= least:
+        if kept == other:
+            continue
+        lengths = np.sqrt((means[kept] ** 2).sum() * (means[other] ** 2).sum())
+        if (means[kept] * means[other]).sum() >= max(least, least_between_means * lengths):
             if sizes[kept] < sizes[other]:
                 kept, other = other, kept
             sizes[kept] += sizes[other]

@@ -5,6 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -94,6 +95,7 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
         decisions = pa.Table.from_pylist([row for rows in by_face.values() for row in rows], DECISIONS)
         results.manifest.decisions = results.write("decisions", decisions)
         run.rename_all()
+    views_taken_back = _take_back_views(model, decisions, found)
     taken = [row["decision"] for row in found]
     return {
         "confirmed": taken.count("confirmed"),
@@ -101,8 +103,43 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
         "undone": taken.count("undo"),
         "faces_no_longer_there": len(imported) - len(taken),
         "of_erased_people": erased,
+        "views_taken_back": views_taken_back,
         "run": results.manifest.run,
     }
+
+
+def _take_back_views(model: Model, decisions: pa.Table, imported: list[dict[str, Any]]) -> int:
+    """Removes from the model the views that decisions now contradict, or whose confirmation was undone."""
+    undone = {row["face_id"] for row in imported if row["decision"] == "undo"}
+
+    def is_contradicted(latest: Model) -> np.ndarray:
+        views, merged = latest.views(), latest.manifest.merged
+        by_face = defaultdict(list)
+        for decision in decisions.filter(is_among(decisions["face_id"], views["face_id"])).to_pylist():
+            person_id = merged.get(decision["person_id"], decision["person_id"])
+            by_face[decision["face_id"]].append((person_id, decision["decision"] == "confirmed"))
+        return np.array(
+            [
+                (view["confirmed"] and view["face_id"] in undone)
+                or any(
+                    (person_id == view["person_id"]) != confirms
+                    for person_id, confirms in by_face[view["face_id"]]
+                )
+                for view in views.drop_columns("vector").to_pylist()
+            ],
+            bool,
+        )
+
+    if count := int(is_contradicted(Model.open(model.root)).sum()):
+        from oneshot_dist.recognize.enrolment.learnt_views import with_views  # This loads torch.
+
+        Model.revise(
+            model.root,
+            lambda latest: (
+                with_views(latest, latest.views().filter(~is_contradicted(latest)), "review").manifest
+            ),
+        )
+    return count
 
 
 def _faces_with_ids(results: Results, ids: list[str]) -> dict[str, list[dict[str, Any]]]:

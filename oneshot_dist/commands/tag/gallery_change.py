@@ -36,7 +36,7 @@ class GalleryChange:
         model, newcomers = self._model, self._newcomers
         # The hybrid's choice depends on every class's logit, so two of its matches cannot be compared.
         is_hybrid = model.manifest.scoring.classifier.kind == "hybrid"
-        if is_hybrid or not len(newcomers) or model.classes - newcomers.min() > _MOST_NEWCOMERS:
+        if is_hybrid or not len(newcomers):
             return np.zeros(len(rows), bool)
         is_comparable = as_mask(rows["vector"].is_valid()) & as_mask(rows["rank_score"].is_valid())
         return is_comparable & ~self._has_departed(rows)
@@ -50,11 +50,10 @@ class GalleryChange:
         person_ids = self._model.people(["person_id"])["person_id"].combine_chunks()
         kind = self._model.manifest.scoring.classifier.kind
         for classifier, stored_rank, columns in (
-            (kind, "rank_score", ["candidate_id", "score", "rank_score", "model_version"]),
+            (kind, "rank_score", ["candidate_id", "score", "labelled_score", "rank_score", "model_version"]),
             ("ntuple", "ntuple_score", ["ntuple_candidate_id", "ntuple_score", "model_version"]),
         ):
             wins = found[f"{classifier}_rank_score"] > matches[stored_rank].to_numpy()[chosen]
-            wins &= np.isin(found[f"{classifier}_row"], self._newcomers)
             winners = match_columns(
                 {name: pa.array(values[wins]) for name, values in found.items()}, self._model, person_ids
             )
@@ -104,7 +103,7 @@ class GalleryChange:
     def _scorer(self) -> ClassScorer:
         from oneshot_dist.recognize.scoring.class_scorer import ClassScorer
 
-        return ClassScorer(self._model, "cpu", range(self._newcomers.min(), self._model.classes))
+        return ClassScorer(self._model, "cpu", np.sort(self._newcomers))
 
     @cached_property
     def _newcomer_cosines(self) -> np.ndarray:
@@ -113,14 +112,14 @@ class GalleryChange:
 
     def _nearest_cosines(self, newcomers: np.ndarray) -> Iterator[np.ndarray]:
         for chunk in self._model.manifest.chunks:
-            centres = chunk.read_file(self._model.root, "centres")[0]
+            centres = self._model.class_file(chunk, "centres")[0]
             for block in np.array_split(centres, -(-len(centres) // 4096)):
                 yield (block.astype(np.float32) @ newcomers.T).max(1)
 
 
 def gallery_changes(results: Results, model: Model) -> dict[str, GalleryChange]:
     """Returns the change since each of the results' older galleries whose matches can partly be kept."""
-    changes, new = {}, model.active_people(["person_id", "enrolment"])
+    changes, new = {}, model.active_enrolments()
     for gallery, naming in results.manifest.namings.items():
         if gallery != model.manifest.gallery and naming.training == model.manifest.id:
             old = read_table(results.root, naming.people)

@@ -139,7 +139,7 @@ class PartWriter:
         for prefix in ("", "ntuple_"):
             is_same = is_same & as_mask(pc.equal(rows[f"{prefix}candidate_id"], old[f"{prefix}candidate_id"]))
         is_same &= as_mask(pc.less(pc.abs(pc.subtract(rows["score"], old["score"])), _SAME_SCORE))
-        for name in set(MATCHES.names) - {"gallery", "rank_score"}:
+        for name in set(MATCHES.names) - {"gallery", "rank_score", "labelled_score"}:
             rows = with_column(rows, name, pc.if_else(is_same, old[name], rows[name]))
         return rows
 
@@ -167,6 +167,7 @@ def match_columns(
         "model_version": pa.repeat(model.version, len(matches["row"])),
         "candidate_id": pc.take(person_ids, matches["row"]),
         "score": matches["score"],
+        "labelled_score": matches["labelled_score"],
         "rank_score": matches[f"{model.manifest.scoring.classifier.kind}_rank_score"],
         "ntuple_candidate_id": pc.take(person_ids, matches["ntuple_row"]),
         "ntuple_score": matches["ntuple_rank_score"],

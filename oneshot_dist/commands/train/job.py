@@ -57,13 +57,27 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
             table = people_table(plan.class_layout, people["name"], latest)
             manifest = _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
             fresh = Model(plan.root, 0, manifest)
-            return (reapply_manual_edits(fresh, latest) if latest else fresh).manifest
+            return (
+                _with_earlier_views(reapply_manual_edits(fresh, latest), latest) if latest else fresh
+            ).manifest
 
         with changing(plan.root) as claim:
             model = Model.commit_claimed(plan.root, version_after, claim)
     model.record_use("shards", inputs.shards.root)
     clear_checkpoints(plan.root)
     return _summary(model)
+
+
+def _with_earlier_views(fresh: Model, previous: Model) -> Model:
+    """Keeps what was learnt from archives, which is only vectors and so means nothing to another embedder."""
+    if not previous.manifest.learnt:
+        return fresh
+    if fresh.manifest.embedder_id != previous.manifest.embedder_id:
+        notice("The embedder has changed, so the views from archives are left out. Run tag, and then learn.")
+        return fresh
+    from oneshot_dist.recognize.enrolment.learnt_views import with_views  # This loads torch.
+
+    return with_views(fresh, previous.views(), "train")
 
 
 def _require_no_erase_since(inputs: Inputs, plan: Plan) -> None:

@@ -13,6 +13,8 @@ from pydantic import BaseModel
 
 from oneshot_dist.faces.quality import LEAST_QUALITY
 
+_DUPLICATE = 0.93
+
 
 class Evidence(BaseModel):
     """Statistics of the scores of faces that the embedder never trained on. They identify nobody."""
@@ -37,6 +39,10 @@ class Evidence(BaseModel):
         """Returns a score that two faces of one person seldom fall below."""
         return self.impostor_mean + 2.5 * self.deviation
 
+    @property
+    def duplicate(self) -> float:
+        return duplicate_cosine(self.impostor_mean)
+
     def alike(self, classes: int) -> float:
         """Returns a score that hardly any pair among this many different people exceeds.
 
@@ -44,6 +50,11 @@ class Evidence(BaseModel):
         """
         deviations = NormalDist().inv_cdf(1 - 0.1 / max(classes, 10) ** 2)
         return min(0.95, self.impostor_mean + self.deviation * deviations)
+
+
+def duplicate_cosine(impostor_mean: float) -> float:
+    """Returns a cosine above which two faces are taken for one picture, given strangers' mean cosine."""
+    return impostor_mean + _DUPLICATE * (1 - impostor_mean)
 
 
 class NamingGoal(BaseModel):

@@ -17,6 +17,7 @@ from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import Claim, claimed_in_turn
 from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk
 from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
+from oneshot_dist.formats.model.learnt import VIEWS, Learnt, Overlay
 from oneshot_dist.formats.model.relocation import is_same_place
 from oneshot_dist.formats.model.scoring import Scoring
 from oneshot_dist.formats.model.threshold import Threshold
@@ -24,7 +25,7 @@ from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.uses import Kind, Place, Uses
 from oneshot_dist.formats.records import Record, StoredFile, fingerprint
 from oneshot_dist.formats.results.snapshot import Results
-from oneshot_dist.formats.tables import Column, look_up, read_table, write_table
+from oneshot_dist.formats.tables import Column, look_up, read_table, with_column, write_table
 
 _READERS = 4
 
@@ -72,6 +73,7 @@ class ModelManifest(Record):
     merged: dict[str, str] = {}  # from the id of a merged person to the id that replaces it
     aliases: dict[str, list[str]] = {}  # by person id, the other names that they go by
     enrolled: list[StoredFile] = []  # crops that were added by hand
+    learnt: Learnt | None = None  # views from an archive
     erased: list[str] = []  # the ids of people of whom nothing is left in this version
 
     @property
@@ -81,7 +83,7 @@ class ModelManifest(Record):
     def files(self) -> list[StoredFile]:
         files = [self.detector, self.embedder.file, *self.people, *self.references, *self.enrolled]
         files += [file for chunk in self.chunks for file in chunk.files.values()]
-        return [file for file in files if file]
+        return [file for file in files if file] + (self.learnt.files() if self.learnt else [])
 
 
 @dataclass(frozen=True)
@@ -236,21 +238,57 @@ class Model:
         """Returns the active class whose `column` has each value, or null where there is none."""
         return look_up(values, self.active_people([column])[column], pa.array(np.flatnonzero(self.is_active)))
 
+    def views(self) -> pa.Table:
+        """Returns the faces from archives that this version has learnt from, as `VIEWS`."""
+        learnt = self.manifest.learnt
+        return read_table(self.root, learnt.views) if learnt else VIEWS.empty_table()
+
+    def without_views(self) -> Model:
+        """Returns this version as the labelled photos alone would make it, apart from its threshold."""
+        return self.draft(self.manifest.change, learnt=None)
+
+    def active_enrolments(self) -> pa.Table:
+        """Returns each active person's id, name and `enrolment`, which here changes with their views too."""
+        people = self.active_people(["person_id", "name", "enrolment"])
+        if not self._overlay:
+            return people
+        learnt = self._overlay.classes
+        revisions = look_up(pa.array(np.flatnonzero(self.is_active)), learnt["row"], learnt["revision"])
+        return with_column(
+            people, "enrolment", pc.binary_join_element_wise(people["enrolment"], revisions.fill_null(""), "")
+        )
+
+    def class_file(self, chunk: Chunk, file: str) -> list[np.ndarray]:
+        """Returns the arrays that score faces, in which people who have views have their learnt rows."""
+        arrays = chunk.read_file(self.root, file)
+        if self._overlay:
+            self._overlay.apply(chunk, file, arrays)
+        return arrays
+
+    @cached_property
+    def _overlay(self) -> Overlay | None:
+        return Overlay(self.root, self.manifest.learnt) if self.manifest.learnt else None
+
     def centres(self, classes: np.ndarray) -> np.ndarray:
-        """Returns the centres of these classes, reading only the chunks that hold them."""
+        return self.centres_and_offsets(classes)[0]
+
+    def centres_and_offsets(self, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Reads only the chunks that hold these classes."""
         centres = np.empty((len(classes), self.manifest.dims), np.float32)
+        offsets = np.empty(len(classes), np.float32)
 
         def fill(chunk: Chunk) -> None:
             if (here := (classes >= chunk.first) & (classes < chunk.first + chunk.rows)).any():
-                centres[here] = chunk.read_file(self.root, "centres")[0][classes[here] - chunk.first]
+                arrays = self.class_file(chunk, "centres")
+                centres[here], offsets[here] = (array[classes[here] - chunk.first] for array in arrays)
 
         map_threaded(fill, self.manifest.chunks, _READERS)
-        return centres
+        return centres, offsets
 
     def active_centres(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the chunk's active classes, with their centres and offsets."""
         rows = np.flatnonzero(self.is_active[chunk.first : chunk.first + chunk.rows])
-        centres, offsets = chunk.read_file(self.root, "centres")
+        centres, offsets = self.class_file(chunk, "centres")
         if len(rows) < chunk.rows:
             centres, offsets = centres[rows], offsets[rows]
         return chunk.first + rows, centres, offsets

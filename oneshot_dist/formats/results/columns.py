@@ -59,6 +59,7 @@ MATCHES = pa.schema(
         "model_version": pa.int32(),
         "candidate_id": pa.string(),
         "score": pa.float32(),
+        "labelled_score": pa.float32(),  # against the candidate's labelled photos, without learnt views
         "rank_score": pa.float32(),  # what the classifier chose the candidate by, which a newcomer must beat
         "ntuple_candidate_id": pa.string(),
         "ntuple_score": pa.float32(),

@@ -108,7 +108,14 @@ def _without(person: _Person, rows: pa.Table, resolver: NameResolver) -> pa.Tabl
     rows = with_column(rows, "never_index", pa.array(may_be_theirs))
 
     rows = with_column(rows, "gallery", pc.if_else(by_mlr, UNMATCHED, rows["gallery"]))
-    for name in ("candidate_id", "score", "rank_score", "ntuple_candidate_id", "ntuple_score"):
+    for name in (
+        "candidate_id",
+        "score",
+        "labelled_score",
+        "rank_score",
+        "ntuple_candidate_id",
+        "ntuple_score",
+    ):
         is_person = by_ntuple if name.startswith("ntuple_") else by_mlr
         rows = with_column(rows, name, pc.if_else(is_person, None, rows[name]))
     return rows

@@ -107,7 +107,7 @@ class Run:
         """Applies a model version's names and threshold to old matches too, and notes what that changes."""
         results, manifest, source = self.results, self.results.manifest, model.manifest
         self.admit(model)
-        people = model.active_people(["person_id", "name", "enrolment"])
+        people = model.active_enrolments()
         known = manifest.namings.pop(source.gallery, None)
         same = known and read_table(results.root, known.people).equals(people)
         manifest.namings[source.gallery] = GallerySnapshot(

@@ -21,7 +21,7 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.shards.shard_set import Shard, Shards
 from oneshot_dist.ntuple.classifier import dequantize, quantize
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
-from oneshot_dist.recognize.enrolment.revision import PersonFeatures, stored_people
+from oneshot_dist.recognize.enrolment.person_features import PersonFeatures, stored_people
 
 # Rounding alone can lower a cosine of 1 by these shares of the way down to a stranger's cosine.
 _PHOTO_TOLERANCE, _MEAN_TOLERANCE = 0.01, 0.001

@@ -14,6 +14,7 @@ from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import Claim
 from oneshot_dist.formats.model.classes import Chunk
+from oneshot_dist.formats.model.learnt import Learnt
 from oneshot_dist.formats.model.tombstones import Tombstone
 from oneshot_dist.formats.model.version import PEOPLE, Model, ModelManifest
 from oneshot_dist.formats.records import StoredFile, fingerprint
@@ -75,7 +76,15 @@ class _Scrubber:
                 "people": self._people(manifest.people, rows),
                 "references": [self._filtered(file, is_other_row) for file in manifest.references],
             }
+            if manifest.learnt:
+                changes["learnt"] = self._learnt(manifest.learnt, rows)
         return manifest.model_copy(update=changes)
+
+    def _learnt(self, learnt: Learnt, rows: np.ndarray) -> Learnt:
+        """A learnt row stays, as zeros, like the class's own."""
+        places = np.flatnonzero(np.isin(read_table(self._root, learnt.classes)["row"], rows))
+        views = self._filtered(learnt.views, ~pc.field("row").isin(rows))
+        return Learnt(views=views, classes=learnt.classes, arrays=self._chunk(learnt.arrays, places))
 
     def _filtered(self, file: StoredFile, wanted: pc.Expression) -> StoredFile:
         return self._rewritten(file, lambda table: table.filter(wanted))

@@ -1,0 +1,167 @@
+"""Chooses the views that each person keeps and gains.
+
+A match is judged against the person's labelled photos alone, never against other views. So a view cannot
+bring in further ones, and learning again from the same archive changes nothing.
+"""
+
+from collections import defaultdict
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from oneshot_dist.commands.learn.candidates import Levels, Survey
+from oneshot_dist.errors import BadImageError
+from oneshot_dist.faces.recrop import recrop
+from oneshot_dist.files.images import encode_crop
+from oneshot_dist.files.storage import map_threaded
+from oneshot_dist.formats.model.learnt import VIEWS
+from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.index import encode_vectors
+from oneshot_dist.messages import notice
+from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
+from oneshot_dist.recognize.enrolment.learnt_views import unit_vectors
+from oneshot_dist.recognize.scoring.scores import paired_scores
+
+View = dict[str, Any]
+
+# A look-alike has many faces near a person, and only a lucky few that are sure. Views are taken back at
+# a lower share than they are refused at, so that a person at the border does not change every night.
+_ENOUGH_NEAR_FACES, _SURE_SHARE_TO_GAIN, _SURE_SHARE_TO_KEEP = 5, 1 / 3, 1 / 4
+_ROUNDING = 0.003  # A score from a stored vector can differ this much from the one in the results.
+_READERS = 8
+
+
+class Selection:
+    def __init__(self, model: Model, levels: Levels, found: Survey, results_id: str, most: int) -> None:
+        self._model, self._labelled, self._levels = model, model.without_views(), levels
+        self._found, self._results_id, self._most = found, results_id, most
+        self.photos_read = 0
+
+    def views(self) -> pa.Table:
+        kept = self._still_valid(self._model.views().to_pylist())
+        by_person = defaultdict(list)
+        for view in kept:
+            by_person[view["person_id"]].append(view)
+        offered = self._offered(by_person)
+        self._read_missing_vectors(offered)
+        offered = self._with_classes([view for view in offered if view["vector"]])
+        scores = self._labelled_scores(offered)
+        for view, score in zip(offered, scores, strict=True):
+            self._consider(view, score, by_person[view["person_id"]])
+        return pa.Table.from_pylist([view for views in by_person.values() for view in views], VIEWS)
+
+    def _still_valid(self, views: list[View]) -> list[View]:
+        """Returns the views whose faces are still tagged as their person, and still pass for them."""
+        tags = {
+            (tag["face_id"], tag["person_id"]): tag["confirmed"]
+            for tag in self._found.tags_of_views.to_pylist()
+        }
+        present, merged = {face_id for face_id, _ in tags}, self._model.manifest.merged
+        valid = []
+        for view in views:
+            view["person_id"] = merged.get(view["person_id"], view["person_id"])
+            if (key := (view["face_id"], view["person_id"])) in tags:
+                if view["vector"] or tags[key] == view["confirmed"]:  # A new decision earns a new look.
+                    valid.append(view | {"confirmed": tags[key], "results": self._results_id})
+            elif view["face_id"] not in present and view["results"] != self._results_id:
+                valid.append(view)  # It is from another archive.
+        valid = self._with_classes(valid)
+        matches = [view for view in valid if view["vector"] and not view["confirmed"]]
+        failed = {
+            id(view)
+            for view, score in zip(matches, self._labelled_scores(matches), strict=True)
+            if score < self._levels.sure - _ROUNDING
+            or (view["results"] == self._results_id and self._has_look_alike(view, _SURE_SHARE_TO_KEEP))
+        }
+        return [view for view in valid if id(view) not in failed]
+
+    def _has_look_alike(self, view: View, least_share: float) -> bool:
+        sure, near = (counts[view["person_id"]] for counts in (self._found.sure, self._found.near))
+        return near >= _ENOUGH_NEAR_FACES and sure < least_share * near
+
+    def _offered(self, by_person: dict[str, list[View]]) -> list[View]:
+        """Returns the candidates that there may be room for. No more photos are read than could be used."""
+        photo_counts = self._labelled.people(["photos"])["photos"].to_numpy()
+        candidates, offered = self._with_classes(self._found.candidates.to_pylist()), []
+        for person_id, faces in groupby(candidates, lambda face: face["person_id"]):
+            views = by_person[person_id]
+            known = {view["face_id"] for view in views}
+            room = self._most - sum(bool(view["vector"]) for view in views)
+            room_if_confirmed = self._most - sum(bool(view["vector"]) and view["confirmed"] for view in views)
+            for face in faces:
+                if face["confirmed"]:
+                    is_wanted = room_if_confirmed > 0
+                else:  # Someone with many labelled photos has little to gain from a guess.
+                    is_wanted = room > 0 and photo_counts[face["row"]] < self._most
+                    is_wanted = is_wanted and not self._has_look_alike(face, _SURE_SHARE_TO_GAIN)
+                if is_wanted and face["face_id"] not in known:
+                    offered.append(face | {"results": self._results_id, "was_read": not face["vector"]})
+                    room, room_if_confirmed = (
+                        room - (not face["vector"]),
+                        room_if_confirmed - (not face["vector"]),
+                    )
+        return offered
+
+    def _consider(self, view: View, score: float, views: list[View]) -> None:
+        """Adds the view to a person's, if it is good enough and unlike those that they have."""
+        evidence = self._model.manifest.threshold.evidence
+        used = [other for other in views if other["vector"]]
+        matches = [other for other in used if not other["confirmed"]]
+        if len(used) >= self._most and not (view["confirmed"] and matches):
+            return
+        # A reviewer saw the face beside the person's photo, but a name in a file may be on the wrong face.
+        least = (
+            -np.inf
+            if view["reviewed"]
+            else evidence.unlike
+            if view["confirmed"]
+            else self._levels.sure - _ROUNDING
+        )
+        vectors = unit_vectors(pa.array([view["vector"], *(other["vector"] for other in used)]))
+        is_duplicate = bool((vectors[1:] @ vectors[0] >= evidence.duplicate).any())
+        if score < least or is_duplicate:
+            if view["was_read"]:  # It is remembered, so that its photo is not read again every night.
+                views.append(view | {"vector": None})
+            return
+        if len(used) >= self._most:
+            views.remove(matches[-1])
+        views.append(view)
+
+    def _with_classes(self, views: list[View]) -> list[View]:
+        """Gives each view its person's class, and leaves out those of people who are not in the model."""
+        rows = self._model.classes_of(
+            pa.array([view["person_id"] for view in views], pa.string())
+        ).to_pylist()
+        return [view | {"row": row} for view, row in zip(views, rows, strict=True) if row is not None]
+
+    def _labelled_scores(self, views: list[View]) -> Tensor:
+        if not views:
+            return torch.zeros(0)
+        centres, offsets = self._labelled.centres_and_offsets(np.array([view["row"] for view in views]))
+        features = unit_vectors(pa.array([view["vector"] for view in views]))
+        return paired_scores(features, torch.from_numpy(centres), torch.from_numpy(offsets))
+
+    def _read_missing_vectors(self, faces: list[View]) -> None:
+        by_path = defaultdict(list)
+        for face in faces:
+            if not face["vector"]:
+                by_path[face["path"]].append(face)
+        self.photos_read = len(by_path)
+        cropped = [pair for pairs in map_threaded(self._crops, by_path.values(), _READERS) for pair in pairs]
+        if cropped:
+            vectors = encode_vectors(CropFeatures(self._model)(crop for _, crop in cropped).numpy())
+            for (face, _), vector in zip(cropped, vectors.to_pylist(), strict=True):
+                face["vector"] = vector
+
+    def _crops(self, faces: list[View]) -> list[tuple[View, bytes]]:
+        try:
+            return list(
+                zip(faces, map(encode_crop, recrop(faces, self._model.manifest.crop_size)), strict=True)
+            )
+        except BadImageError as error:
+            notice(f"warning: nothing is learnt from {faces[0]['path']}: {error.detail}")
+            return []
