@@ -39,8 +39,10 @@ def archive(model, tmp_path):
         oneshot("tag", model, corpus, "--out", results, *options)
         return {Path(row["path"]).stem: row for row in exported(results, tmp_path)}
 
-    def decide(row, decision, name=name_of(PERSON)):
-        (tmp_path / "decisions.csv").write_text(f"face_id,decision,person\n{row['face_id']},{decision},{name}\n")
+    def decide(row, decision):
+        (tmp_path / "decisions.csv").write_text(
+            f"face_id,decision,person\n{row['face_id']},{decision},{name_of(PERSON)}\n"
+        )
         return oneshot("review", "import", model, results, tmp_path / "decisions.csv")
 
     return SimpleNamespace(
@@ -84,11 +86,15 @@ def test_a_confirmed_face_is_learnt_first_and_a_rejected_one_is_taken_back_at_on
     assert archive.learn(*sets(views=3))["confirmed"] == 1 and len(archive.views()) == 3
     assert "75" in named(archive.tag())
 
-    learnt = next(rows[stem] for stem in NEAR if rows[stem]["face_id"] in archive.views()["face_id"].to_pylist())
+    learnt = next(
+        rows[stem] for stem in NEAR if rows[stem]["face_id"] in archive.views()["face_id"].to_pylist()
+    )
     for row, decision in ((learnt, "rejected"), (rows["100"], "undo")):
         assert archive.decide(row, decision)["views_taken_back"] == 1
     archive.tag(), archive.learn()
-    assert set(archive.views()["face_id"].to_pylist()) == {rows[stem]["face_id"] for stem in NEAR} - {learnt["face_id"]}
+    assert set(archive.views()["face_id"].to_pylist()) == {rows[stem]["face_id"] for stem in NEAR} - {
+        learnt["face_id"]
+    }
 
 
 def test_copies_and_deleted_photos_are_no_views(archive):
@@ -105,7 +111,7 @@ def test_a_look_alike_with_many_photos_is_not_learnt_from_a_lucky_one(archive):
     shutil.rmtree(archive.corpus)
     save_changed(archive.corpus / "lucky.png", 45)
     for number in range(12):
-        save_changed(archive.corpus / f"{number}.png", 65, number)
+        save_changed(archive.corpus / f"{number}.png", 61, number)
     before = archive.tag("--index")
     assert before["lucky"]["person"] and archive.learn()["views"] == 0
 

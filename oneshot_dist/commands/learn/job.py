@@ -18,7 +18,7 @@ from oneshot_dist.recognize.enrolment.refit import refitted_threshold
 from oneshot_dist.spec.learn import LearnSpec
 
 # These are in deviations of a stranger's score, from the threshold of the model without its views.
-_SURE_ABOVE, _NEAR_BELOW = 0.45, 0.7
+_SURE_ABOVE, _NEAR_BELOW = 0.2, 0.7
 _CANDIDATES_A_VIEW = 4  # Some will turn out to be near-duplicates.
 
 

@@ -23,14 +23,14 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.index import encode_vectors
 from oneshot_dist.messages import notice
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
-from oneshot_dist.recognize.enrolment.learnt_views import unit_vectors
+from oneshot_dist.recognize.enrolment.person_features import unit_vectors
 from oneshot_dist.recognize.scoring.scores import paired_scores
 
 View = dict[str, Any]
 
 # A look-alike has many faces near a person, and only a lucky few that are sure. Views are taken back at
 # a lower share than they are refused at, so that a person at the border does not change every night.
-_ENOUGH_NEAR_FACES, _SURE_SHARE_TO_GAIN, _SURE_SHARE_TO_KEEP = 5, 1 / 3, 1 / 4
+_ENOUGH_NEAR_FACES, _SURE_SHARE_TO_GAIN, _SURE_SHARE_TO_KEEP = 5, 1 / 5, 1 / 7
 _ROUNDING = 0.003  # A score from a stored vector can differ this much from the one in the results.
 _READERS = 8
 

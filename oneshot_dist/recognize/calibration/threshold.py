@@ -13,7 +13,7 @@ from oneshot_dist.formats.model.threshold import Evidence, NamingGoal, Threshold
 
 _TAIL_SCORES = 200
 _ENOUGH_TO_COUNT = 30
-_ENOUGH_GENUINE = 20
+ENOUGH_GENUINE = 20
 _MIN_PEOPLE = 3
 _LEAST_EVENTS = 5  # With fewer, the fitted bound means nothing and the floor applies instead.
 # A small gallery is treated as larger: it has too few pairs to show a look-alike, and meets more strangers.
@@ -78,7 +78,7 @@ def _recalls(evidence: Evidence, scores: np.ndarray, z: float, times: int) -> np
     """Returns Wilson's lower bound on the recall at each score, or at most a half if trials are few."""
     genuine, trials = evidence.genuine_scores, evidence.genuine_trials * times
     passing = len(genuine) - np.searchsorted(genuine, scores)
-    if trials < _ENOUGH_GENUINE:
+    if trials < ENOUGH_GENUINE:
         return (passing + 1) / (len(genuine) + 1) / 2
     return np.where(passing, wilson_lower_bound(passing / len(genuine), trials, z), 0)
 

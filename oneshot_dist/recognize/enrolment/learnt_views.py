@@ -5,8 +5,6 @@ import secrets
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
-from torch import Tensor
 from torch.nn.functional import normalize
 
 from oneshot_dist.formats.model.classes import Chunk, ClassArrays
@@ -14,7 +12,6 @@ from oneshot_dist.formats.model.learnt import LEARNT_CLASSES, VIEWS, Learnt
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.records import fingerprint
 from oneshot_dist.formats.results.columns import run_bounds
-from oneshot_dist.formats.results.index import decode_vectors
 from oneshot_dist.formats.tables import with_column, write_table
 from oneshot_dist.recognize.enrolment.person_features import (
     PersonFeatures,
@@ -22,8 +19,13 @@ from oneshot_dist.recognize.enrolment.person_features import (
     person_arrays,
     stored_people,
     training_cohort,
+    unit_vectors,
 )
 from oneshot_dist.recognize.enrolment.refit import refitted_threshold
+
+# Views are chosen for being like the person, so strangers who are like them gain from them too. A mean of
+# views must therefore score this many impostor deviations higher than a mean of as many labelled photos.
+_VIEWS_OFFSET = 0.5
 
 
 def with_views(model: Model, views: pa.Table, change: str) -> Model:
@@ -44,10 +46,6 @@ def with_views(model: Model, views: pa.Table, change: str) -> Model:
     if not model.active_enrolments().equals(before):
         model = model.draft(change, gallery=secrets.token_hex(8))
     return model.draft(change, threshold=refitted_threshold(model))
-
-
-def unit_vectors(vectors: pa.ChunkedArray) -> Tensor:
-    return normalize(torch.from_numpy(decode_vectors(vectors)))
 
 
 def _written(labelled: Model, views: pa.Table) -> Learnt:
@@ -76,6 +74,9 @@ def _arrays(labelled: Model, rows: list[int], views: pa.Table, counts: np.ndarra
         )
     ids = labelled.people(["person_id"])["person_id"].take(rows).to_pylist()
     arrays = person_arrays(labelled, persons, training_cohort(labelled, ids))
+    if (scoring := labelled.manifest.scoring).classifier.corrected:
+        shares = counts / (counts + np.array(photo_counts))
+        arrays.offsets[:] += _VIEWS_OFFSET * scoring.impostor_spread * shares
     # The nearest-photo classifier keeps to the labelled photos.
     return arrays._replace(
         photo_vectors=arrays.photo_vectors[:0], photo_counts=np.zeros_like(arrays.photo_counts)

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from oneshot_dist.formats.model.classes import ClassArrays
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.index import decode_vectors
 from oneshot_dist.ntuple.classifier import dequantize
 from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
 from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
@@ -85,3 +87,8 @@ def training_cohort(model: Model, person_ids: list[str]) -> Cohort:
     classes = [becomes.get(person, row) for person, row in zip(ids, members.tolist(), strict=True)]
     is_present = centres.any(1)  # an erased row is zeros
     return Cohort(torch.tensor(classes)[is_present], centres[is_present])
+
+
+def unit_vectors(vectors: pa.Array | pa.ChunkedArray) -> Tensor:
+    """Returns the directions of one or more vectors that are stored as the index stores them."""
+    return normalize(torch.from_numpy(decode_vectors(vectors)))

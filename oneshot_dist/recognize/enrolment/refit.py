@@ -2,6 +2,8 @@
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from oneshot_dist.formats.model.classes import CHUNK_ROWS
 from oneshot_dist.formats.model.threshold import Threshold
@@ -9,8 +11,10 @@ from oneshot_dist.formats.model.version import Model
 from oneshot_dist.nn.ranks import Ranks
 from oneshot_dist.ntuple.classifier import dequantize
 from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, ScoreStats
-from oneshot_dist.recognize.calibration.threshold import fit_threshold
+from oneshot_dist.recognize.calibration.threshold import ENOUGH_GENUINE, fit_threshold
 from oneshot_dist.recognize.enrolment.class_rows import Cohort
+from oneshot_dist.recognize.enrolment.person_features import unit_vectors
+from oneshot_dist.recognize.scoring.scores import paired_scores
 
 
 def refitted_threshold(model: Model) -> Threshold:
@@ -26,7 +30,27 @@ def refitted_threshold(model: Model) -> Threshold:
         stats = ScoreStats(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
         for chunk in chunks:
             stats.update(*model.active_centres(chunk))
-        fresh = stats.evidence(stats.photo_pairs(), Ranks())
+        genuine = stats.photo_pairs()
+        if len(genuine) < ENOUGH_GENUINE and model.manifest.learnt:
+            genuine = torch.cat([genuine, _photos_against_views(model)])
+        fresh = stats.evidence(genuine, Ranks())
         if fresh.people >= 0.9 * evidence.people:  # Otherwise, training also had strangers, so keep that.
             evidence = fresh
     return fit_threshold(evidence, model.manifest.threshold.goal, int(active_people.sum()))
+
+
+def _photos_against_views(model: Model) -> Tensor:
+    """Returns the score of each person's labelled photos with the mean of their views alone.
+
+    People with one photo have no other genuine scores. These run a little high, since the views were chosen
+    for being like the photos, but the threshold depends only weakly on them.
+    """
+    views = model.views()
+    if not len(views := views.filter(views["vector"].is_valid())):
+        return torch.zeros(0)
+    rows, owners = np.unique(views["row"], return_inverse=True)
+    sums = torch.zeros(len(rows), model.manifest.dims).index_add_(
+        0, torch.tensor(owners), unit_vectors(views["vector"])
+    )
+    labelled, offsets = model.without_views().centres(rows), model.centres_and_offsets(rows)[1]
+    return paired_scores(torch.from_numpy(labelled), normalize(sums), torch.from_numpy(offsets))
