@@ -7,7 +7,7 @@ spec:
   clusterSelector:
     ray.io/cluster: oneshot
   entrypoint: >-
-    oneshot run /app/jobs/tag-nightly.yaml --set deadline=null --set gpus=8
+    oneshot run /app/jobs/tag-nightly.yaml --set 1.deadline=null --set 1.gpus=8
   submitterPodTemplate:
     spec:
       restartPolicy: Never
