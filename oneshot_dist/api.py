@@ -1,4 +1,4 @@
-"""The Python API. Nothing here starts Ray."""
+"""The Python API. It starts Ray only for a large first gallery, or for large results."""
 
 import os
 from collections.abc import Iterable
@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from oneshot_dist.commands.people import editing, versions
-from oneshot_dist.commands.people.add import adding, additions
+from oneshot_dist.commands.people import editing, removing, versions
+from oneshot_dist.commands.people.add import adding, additions, from_archive
 from oneshot_dist.commands.people.erase.erasing import Erasure
+from oneshot_dist.commands.sync import job as syncing
+from oneshot_dist.commands.sync.settings import SyncSettings
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.files.photos import read_photo_file
 from oneshot_dist.files.storage import Location
@@ -17,9 +19,24 @@ from oneshot_dist.recognize.extractor import FaceExtractor
 from oneshot_dist.recognize.identifier import Face, Identifier
 from oneshot_dist.recognize.onnx_export import export_embedder
 
-__all__ = ["Face", "FaceModel", "OneShotError"]
+__all__ = ["Face", "FaceModel", "OneShotError", "sync"]
 
 PathLike = str | os.PathLike[str]
+
+
+def sync(
+    model: PathLike,
+    source: PathLike,
+    *,
+    embedder: str | None = None,
+    detector: str | None = None,
+    face: str = "dominant",
+    remove: bool = False,
+    different_person: bool = False,
+) -> dict[str, Any]:
+    """Makes or updates a model as `people sync` does. The arguments mean what its options do."""
+    settings = SyncSettings(embedder, detector, face, remove, different_person)
+    return syncing.sync(Location.of(model), Location.of(source), settings)
 
 
 class FaceModel:
@@ -53,8 +70,11 @@ class FaceModel:
         except BadImageError as error:
             raise OneShotError(f"{file or 'the image'}: {error.detail}") from None
 
-    def people(self) -> list[dict[str, Any]]:
-        return self._model.active_people(editing.LISTED).to_pylist()
+    def people(self, containing: str | None = None) -> list[dict[str, Any]]:
+        return editing.list_people(self._model, containing)
+
+    def photos(self, who: str) -> list[dict[str, Any]]:
+        return removing.list_photos(self._model, who)
 
     def add(
         self,
@@ -73,6 +93,31 @@ class FaceModel:
         return self._switch_version(
             adding.add(self._model.root, [request], self._detector, face, different_person)
         )
+
+    def add_faces(
+        self,
+        results: PathLike,
+        *face_ids: str,
+        group: str | None = None,
+        name: str | None = None,
+        person_id: str | None = None,
+        new: bool = False,
+        wikidata: str | None = None,
+        source: str | None = None,
+        different_person: bool = False,
+    ) -> dict[str, Any]:
+        """Enrols one person from faces in the results, as `people add --results` does."""
+        request = additions.person_request(name, person_id, new, wikidata, source)
+        root, results_root = self._model.root, Location.of(results)
+        return self._switch_version(
+            from_archive.add_faces(root, results_root, request, list(face_ids), group, different_person)
+        )
+
+    def remove(self, who: str, photo_id: str | None = None) -> dict[str, Any]:
+        return self._switch_version(removing.remove(self._model.root, who, photo_id))
+
+    def alias(self, who: str, *names: str, remove: bool = False) -> dict[str, Any]:
+        return self._switch_version(editing.alias(self._model.root, who, list(names), remove))
 
     def rename(self, who: str, name: str) -> dict[str, Any]:
         return self._switch_version(editing.rename(self._model.root, who, name))

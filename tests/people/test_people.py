@@ -42,6 +42,7 @@ def test_one_photo_is_enough_and_adding_it_again_changes_nothing(model, gallery,
             "low_shot": True,
             "wikidata": "Q42",
             "source": "a press kit",
+            "aliases": [],
         }
     ]
     stored = Model.open(Location.of(model))
@@ -259,7 +260,7 @@ def test_versions_can_be_compared_and_gone_back_to(model, tmp_path):
     assert [(change["path"][-10:], change["before"], change["after"]) for change in changes] == [
         ("200-50.png", None, "New")
     ]
-    assert oneshot("model", "rollback", model) == {"version": 3, "restored": 1}
+    assert oneshot("model", "rollback", model).items() >= {"version": 3, "restored": 1}.items()
     assert (
         names(model, 200, 3) == [None, name_of(3)]
         and FaceModel(model, 2).identify(pattern(200, 77))[0].person

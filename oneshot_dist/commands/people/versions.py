@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from oneshot_dist.commands.people.threshold_change import threshold_change
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model, ModelManifest
 
@@ -24,11 +25,15 @@ def list_versions(root: Location) -> list[dict[str, Any]]:
 
 def rollback(root: Location, version: int | None = None) -> dict[str, Any]:
     """Adds a version that is a copy of an older one: by default, the one before the latest."""
-    version = version or max(1, Model.open(root).version - 1)
+    before = Model.open(root)
+    version = version or max(1, before.version - 1)
 
     def restored(latest: Model) -> ModelManifest:
-        old = Model.open(root, version).manifest
+        nonlocal before
+        before, old = latest, Model.open(root, version).manifest
         fields = {name: value for name, value in old if name not in ("change", "made")}
         return latest.draft(f"rollback to {version}", **fields).manifest
 
-    return {"version": Model.revise(root, restored).version, "restored": version}
+    model = Model.revise(root, restored)
+    moved = threshold_change(before, model, f"that is what version {version} had")
+    return {"version": model.version, "restored": version, **moved}

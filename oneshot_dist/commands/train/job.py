@@ -57,7 +57,7 @@ def _train(spec: TrainSpec, inputs: Inputs) -> dict[str, Any]:
             table = people_table(plan.class_layout, people["name"], latest)
             manifest = _manifest(plan, outcome, table, identity, inputs, _goal(spec, latest))
             fresh = Model(plan.root, 0, manifest)
-            return (reapply_manual_edits(fresh, latest) if latest else fresh).manifest
+            return (reapply_manual_edits(fresh, latest, inputs.shards) if latest else fresh).manifest
 
         with changing(plan.root) as claim:
             model = Model.commit_claimed(plan.root, version_after, claim)

@@ -1,6 +1,7 @@
 """Reads and commits the numbered versions of a MODEL. A version has all that is needed to name a face."""
 
 import contextlib
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from oneshot_dist.formats.lease import Claim, claimed_in_turn
 from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk
 from oneshot_dist.formats.model.embedders import Backbone, OnnxFile
 from oneshot_dist.formats.model.relocation import is_same_place
+from oneshot_dist.formats.model.removals import Removal
 from oneshot_dist.formats.model.scoring import Scoring
 from oneshot_dist.formats.model.threshold import Threshold
 from oneshot_dist.formats.model.tombstones import Tombstones
@@ -69,6 +71,7 @@ class ModelManifest(Record):
     spec: dict[str, Any]  # the settings of its training, under the names that they had then
     summary: dict[str, Any]
     retired: list[int] = []  # classes that a later one has replaced, or that were erased
+    removed: list[Removal] = []  # people and photos that a training must leave out
     merged: dict[str, str] = {}  # from the id of a merged person to the id that replaces it
     aliases: dict[str, list[str]] = {}  # by person id, the other names that they go by
     enrolled: list[StoredFile] = []  # crops that were added by hand
@@ -156,7 +159,7 @@ class Model:
 
     def require_people(self) -> None:
         if not self.is_active.any():
-            raise OneShotError(f"{self.root}: everyone in it has been erased")
+            raise OneShotError(f"{self.root}: everyone in it has been erased or removed")
 
     def require_unerased(self) -> None:
         """Refuses a version that still has an erased person, so that its job writes nothing more."""
@@ -256,18 +259,22 @@ class Model:
         return chunk.first + rows, centres, offsets
 
     def reference_crops(self, ids: set[str]) -> dict[str, bytes]:
-        """Returns a JPEG crop for each of these person ids, taken from the person's first class."""
+        """Returns a JPEG crop for each of these person ids, the newest that the model has of them."""
         rows, owners = self.rows_of(ids), self.people(["person_id"])["person_id"]
         crops: dict[str, bytes] = {}
         for file in self.manifest.references if len(rows) else ():
             for reference in read_table(self.root, file).filter(pc.field("row").isin(rows)).to_pylist():
-                crops.setdefault(owners[reference["row"]].as_py(), reference["jpeg"])
+                crops[owners[reference["row"]].as_py()] = reference["jpeg"]
         return crops
 
 
 def changing(root: Location) -> contextlib.AbstractContextManager[Claim]:
     """Waits for the sole right to change a model, since an erase deletes files that other changes need."""
     return claimed_in_turn(root / "changing", f"{root}: another command is changing this model")
+
+
+def new_version_folder() -> str:
+    return f"versions/{secrets.token_hex(8)}"
 
 
 def rows_of_labels(labels: Column, people: pa.Table) -> pa.ChunkedArray:

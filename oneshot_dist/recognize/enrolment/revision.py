@@ -31,10 +31,11 @@ class Enrolment(NamedTuple):
     person: dict[str, Any]  # person_id, name, labels, wikidata, source
     replaces: list[int]  # classes that are the same person
     photos: list[dict[str, Any]]  # new crops, as rows of ENROLLED
+    stored_crops: tuple[bytes, ...] = ()  # further crops, which the model or its shards already hold
 
     @property
     def crops(self) -> list[bytes]:
-        return [photo["jpeg"] for photo in self.photos]
+        return [*self.stored_crops, *(photo["jpeg"] for photo in self.photos)]
 
 
 def enrol(
@@ -46,14 +47,14 @@ def enrol(
     known = {row: model.person(row) for row in replaced}
     people = []
     for enrolment in enrolments:
-        photos = len(enrolment.photos) + sum(known[row]["photos"] for row in enrolment.replaces)
-        seen = any(known[row]["seen"] for row in enrolment.replaces)
+        photos = len(enrolment.crops) + sum(known[row]["photos"] for row in enrolment.replaces)
+        seen = enrolment.person.get("seen") or any(known[row]["seen"] for row in enrolment.replaces)
         facts = {"photos": photos, "low_shot": photos < manifest.spec["base_photos"], "seen": seen}
         people.append(enrolment.person | facts | {"enrolment": token})
     old_counts = {row: person["photos"] for row, person in known.items()}
     arrays = _class_arrays(model, enrolments, old_counts, features or CropFeatures(model))
     references = [
-        {"row": model.classes + number, "jpeg": enrolment.photos[0]["jpeg"]}
+        {"row": model.classes + number, "jpeg": enrolment.crops[0]}
         for number, enrolment in enumerate(enrolments)
         if not enrolment.replaces
     ]
@@ -80,6 +81,14 @@ def enrol(
     return model.draft(change, threshold=_threshold(model))
 
 
+def retire(model: Model, rows: list[int], change: str) -> Model:
+    """Returns a version in which these classes name nobody, for the caller to commit."""
+    retired = sorted({*model.manifest.retired, *rows})
+    departed = len(retired) - len(model.manifest.retired)
+    model = model.draft(change, gallery=secrets.token_hex(8), retired=retired)
+    return model.draft(change, threshold=_threshold(model, departed))
+
+
 class PersonFeatures(NamedTuple):
     photos: Tensor
     fillers: Tensor  # stand in for the photos that the n-tuple classifier lacks
@@ -94,7 +103,7 @@ def _class_arrays(
     scoring, stored = model.manifest.scoring, stored_people(model, old_counts)
     persons = []
     for enrolment in enrolments:
-        new = _new_person(model, enrolment.crops, crop_features) if enrolment.photos else None
+        new = _new_person(model, enrolment.crops, crop_features) if enrolment.crops else None
         parts = [*(stored[row] for row in enrolment.replaces), *([new] if new else [])]
         if (
             new
@@ -169,7 +178,7 @@ def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:
     return Cohort(torch.tensor(classes)[is_present], centres[is_present])
 
 
-def _threshold(model: Model) -> Threshold:
+def _threshold(model: Model, departed: int = 0) -> Threshold:
     """Fits the threshold for the new number of people, gathering a small gallery's evidence again."""
     evidence, active_people = model.manifest.threshold.evidence, model.is_active
     if not evidence.from_sample and model.classes <= CHUNK_ROWS:
@@ -183,6 +192,7 @@ def _threshold(model: Model) -> Threshold:
         for chunk in chunks:
             stats.update(*model.active_centres(chunk))
         fresh = stats.evidence(stats.photo_pairs(), Ranks())
-        if fresh.people >= 0.9 * evidence.people:  # Otherwise, training also had strangers, so keep that.
+        # With fewer people than this, training also had strangers, so its evidence is kept.
+        if fresh.people >= 0.9 * (evidence.people - departed):
             evidence = fresh
     return fit_threshold(evidence, model.manifest.threshold.goal, int(active_people.sum()))

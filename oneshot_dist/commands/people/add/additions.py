@@ -1,7 +1,7 @@
 """Turns the arguments of `people add` into requests, one for each person."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oneshot_dist.commands.people.editing import checked_details
 from oneshot_dist.errors import OneShotError
@@ -22,6 +22,16 @@ class Request:
     photos: dict[str, str | None]  # each path, and a note of where it is from
     person_id: str | None = None
     new: bool = False
+    labels: list[str] = field(default_factory=list)  # for a new person, the name of their synced folder
+
+
+def person_request(
+    name: str | None, person_id: str | None, new: bool, wikidata: str | None, source: str | None
+) -> Request:
+    """Returns a request that says whom the photos are of, and has no photos yet."""
+    if bool(name) == bool(person_id) or (new and person_id):
+        raise OneShotError("give photos, and either a name or the id of someone enrolled")
+    return Request(checked_details(name, wikidata, source), {}, person_id, new)
 
 
 def one_person(
@@ -33,15 +43,15 @@ def one_person(
     source: str | None,
 ) -> Request:
     """Returns the request for one person's photos. A folder stands for all the photos in it."""
-    if not photos or bool(name) == bool(person_id) or (new and person_id):
-        raise OneShotError("give photos, and either a name or the id of someone enrolled")
-    paths = []
+    request = person_request(name, person_id, new, wikidata, source)
+    if not photos:
+        raise OneShotError("give photos of the person")
     for place in map(Location.of, photos):
         found = sorted(photo.url for photo in list_photos(place)) if place.is_folder() else [place.url]
         if not found:
             raise OneShotError(f"{place}: no photos found")
-        paths += found
-    return Request(checked_details(name, wikidata, source), dict.fromkeys(paths, source), person_id, new)
+        request.photos |= dict.fromkeys(found, source)
+    return request
 
 
 def many_people(source: Location) -> list[Request]:

@@ -4,21 +4,14 @@ A model lists no training photos, and its shards may be gone. It does keep the f
 photos of each person, and the mean of all of them, which is enough to recognise a person's folder.
 """
 
-from collections import defaultdict
-from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from oneshot_dist.errors import OneShotError
-from oneshot_dist.files.storage import map_threaded
+from oneshot_dist.formats.model.photos import training_photos
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.formats.shards.shard_set import Shard, Shards
 from oneshot_dist.ntuple.classifier import dequantize, quantize
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
 from oneshot_dist.recognize.enrolment.revision import PersonFeatures, stored_people
@@ -48,9 +41,10 @@ def find_trained(model: Model, candidates: list[Candidates], features: CropFeatu
         if len(known) < len(entry.usable)
         and counts[entry.row] > max(len(known), len(stored[entry.row].photos))
     ]
-    in_shards = _in_shards(model, [entry for entry, _ in unsettled]) if unsettled else {}
-    for entry, known in unsettled:
-        known.update(in_shards.get(entry.row, set()).intersection(entry.usable))
+    people = [model.person(entry.row) for entry, _ in unsettled]
+    in_shards = training_photos(model, people) if people else {}
+    for (entry, known), person in zip(unsettled, people, strict=True):
+        known.update({photo.jpeg for photo in in_shards.get(person["labels"][0], ())} & set(entry.usable))
     return found
 
 
@@ -77,31 +71,3 @@ def _nearest_subset(features: Tensor, centre: Tensor, count: int) -> Tensor:
         cosines_without = normalize(features[members].sum(0) - features) @ centre
         members[cosines_without.masked_fill(~members, -torch.inf).argmax()] = False
     return members
-
-
-def _in_shards(model: Model, candidates: list[Candidates]) -> dict[int, set[bytes]]:
-    """Returns the stored crops of each class that are as long as a candidate, if the shards are there."""
-    found: dict[int, set[bytes]] = defaultdict(set)
-    with suppress(OneShotError, OSError):
-        shards = Shards.open(model.training_shards().location)
-        if shards.manifest.fingerprint != model.manifest.shards_fingerprint:
-            return {}
-        names = pa.array([model.person(entry.row)["labels"][0] for entry in candidates], pa.string())
-        labels = pc.index_in(names, shards.people()["name"]).to_pylist()
-        rows = {
-            label: entry.row for label, entry in zip(labels, candidates, strict=True) if label is not None
-        }
-        sizes = np.unique([len(crop) for entry in candidates for crop in entry.usable])
-        is_wanted = pc.field("label").isin(pa.array(rows, pa.int32())) & pc.field("size").isin(sizes)
-
-        def read(shard: Shard) -> list[tuple[int, bytes]]:
-            index = shard.read_index(shards.root, ["label", "offset", "size"]).filter(is_wanted)
-            tar = shards.root / shard.tar.path
-            return [
-                (crop["label"], tar.read_range(crop["offset"], crop["size"])) for crop in index.to_pylist()
-            ]
-
-        for crops in map_threaded(read, shards.manifest.shards):
-            for label, crop in crops:
-                found[rows[label]].add(crop)
-    return found

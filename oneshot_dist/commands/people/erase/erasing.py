@@ -12,6 +12,7 @@ from oneshot_dist.errors import BusyError, OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.checkpoints import clear_checkpoints, has_checkpoints
 from oneshot_dist.formats.model.relocation import is_same_place
+from oneshot_dist.formats.model.synced_files import scrub_synced_files
 from oneshot_dist.formats.model.tombstones import Tombstone, Tombstones
 from oneshot_dist.formats.model.uses import KINDS, Kind, Place, Uses, holds
 from oneshot_dist.formats.model.version import Model, ModelManifest, changing
@@ -123,6 +124,7 @@ class Erasure:
                     *_NEVER_ERASED,
                 ],
             }
+            scrub_synced_files(Tombstones(root, [tombstone]))
             clear_checkpoints(root)
             tombstone.finished = True
             tombstone.save(root)

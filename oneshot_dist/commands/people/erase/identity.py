@@ -6,8 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.commands.people.editing import classes_called, find_class
+from oneshot_dist.commands.people.lookup import NameLookup
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.labelled_photos import clean_name
+from oneshot_dist.files.names import name_key, name_keys
+from oneshot_dist.formats.model.aliases import current_aliases
 from oneshot_dist.formats.model.tombstones import Tombstone, Tombstones
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.tables import read_table
@@ -33,7 +36,7 @@ def identify(versions: list[Model], who: str) -> Subject:
     rows = _person_rows(versions, ids)
     return Subject(
         person_id=ids[0],
-        tombstone=begun or _new_tombstone(rows, latest, tombstones),
+        tombstone=begun or _new_tombstone(rows, versions, tombstones),
         name=rows[-1]["name"] if rows else None,
         was_trained_on=any(row["seen"] for row in rows),
     )
@@ -44,10 +47,17 @@ def _person_id(versions: list[Model], who: str) -> str:
     latest = versions[-1]
     # In a version whose merge has been rolled back, their id would lead to the other person.
     usable = [version for version in versions[:-1] if who not in version.manifest.merged] + [latest]
-    model = next((version for version in reversed(usable) if classes_called(version, who)), latest)
+    # Someone who once had this very name comes before anyone whose name or alias is only like it.
+    exact = (version for version in reversed(usable) if NameLookup(version).exact(who))
+    alike = (version for version in reversed(usable) if classes_called(version, who))
+    model = next(exact, None) or next(alike, latest)
     person_id = model.person(find_class(model, who))["person_id"]
     # The old name may have been a mistake, so it is not enough to erase the person by.
-    if model is not latest and (now := classes_called(latest, person_id)):
+    if (
+        model is not latest
+        and (now := classes_called(latest, person_id))
+        and now != classes_called(latest, who)
+    ):
         name = latest.person(now[0])["name"]
         raise OneShotError(
             f"{latest.root}: {who!r} has since become {name!r}; to erase that person, give that name"
@@ -80,8 +90,27 @@ def _person_rows(versions: list[Model], ids: list[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _new_tombstone(rows: list[dict[str, Any]], latest: Model, tombstones: Tombstones) -> Tombstone:
+def _new_tombstone(rows: list[dict[str, Any]], versions: list[Model], tombstones: Tombstones) -> Tombstone:
     ids = list(dict.fromkeys(row["person_id"] for row in reversed(rows)))
-    others = latest.active_people(["person_id", "labels"]).filter(~pc.field("person_id").isin(ids))
+    others = (
+        versions[-1].active_people(["person_id", "name", "labels"]).filter(~pc.field("person_id").isin(ids))
+    )
     names = {name for row in rows for name in (row["name"], *row["labels"])}
+    names |= _distinctive_aliases(versions, ids, others)
     return tombstones.new(ids, names, pc.list_flatten(others["labels"]).to_pylist())
+
+
+def _distinctive_aliases(versions: list[Model], ids: list[str], others: pa.Table) -> set[str]:
+    """Returns the person's aliases that are unlikely to mean anyone else.
+
+    A tombstone removes crops from shards by name. It must therefore not hold a single word such as "Bob",
+    an alias that was taken back, or one that someone else goes by.
+    """
+    last = next(model for model in reversed(versions) if model.is_active[model.rows_of(ids)].any())
+    aliases = {alias for person_id in ids for alias in last.manifest.aliases.get(person_id, [])}
+    if not aliases:
+        return aliases
+    taken = set(name_keys(others["name"]).to_pylist())
+    for person_id, names in current_aliases(versions[-1].manifest).items():
+        taken.update(map(name_key, names) if person_id not in ids else ())
+    return {alias for alias in aliases if " " in name_key(alias) and name_key(alias) not in taken}
