@@ -6,6 +6,7 @@ from pydantic import Field
 
 from oneshot_dist.spec.base import Settings
 from oneshot_dist.spec.ingest import IngestSpec
+from oneshot_dist.spec.learn import DiscoverSpec, LearnSpec
 from oneshot_dist.spec.measure import CalibrateSpec, EvaluateSpec, VerifySpec
 from oneshot_dist.spec.tag import ExportSpec, TagSpec
 from oneshot_dist.spec.tools import DoctorSpec, ReproduceSpec
@@ -19,6 +20,8 @@ StepSpec = (
     | VerifySpec
     | TagSpec
     | ExportSpec
+    | LearnSpec
+    | DiscoverSpec
     | ReproduceSpec
     | DoctorSpec
 )

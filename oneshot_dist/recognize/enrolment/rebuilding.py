@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from oneshot_dist.formats.model.photos import PersonPhotos
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.enrolment.learnt_views import with_views
 from oneshot_dist.recognize.enrolment.revision import Enrolment, enrol, retire
 
 
@@ -20,5 +24,9 @@ def rebuild(
         crops = tuple(photo.jpeg for photo in [*loose, *held.added])
         if whole or crops:
             enrolments.append(Enrolment(person, whole, [], crops))
-    model = retire(model, model.rows_of([person["person_id"] for person in people]).tolist(), change)
-    return enrol(model, enrolments, change) if enrolments else model
+    ids = [person["person_id"] for person in people]
+    # A photo that is gone may be what admitted a learnt view, so only the confirmed ones of its person stay.
+    is_affected = pc.field("person_id").isin(pa.array(ids, pa.string()))
+    views = model.views().filter(~is_affected | pc.field("confirmed"))
+    model = retire(model, model.rows_of(ids).tolist(), change)
+    return with_views(enrol(model, enrolments, change) if enrolments else model, views, change)

@@ -5,22 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 from torch.nn.functional import normalize
 
-from oneshot_dist.formats.model.classes import CHUNK_ROWS, Chunk, ClassArrays
-from oneshot_dist.formats.model.threshold import Threshold
+from oneshot_dist.formats.model.classes import Chunk, ClassArrays
 from oneshot_dist.formats.model.version import ENROLLED, PEOPLE, REFERENCES, Model
 from oneshot_dist.formats.tables import read_table, write_table
 from oneshot_dist.messages import notice
-from oneshot_dist.nn.ranks import Ranks
-from oneshot_dist.ntuple.classifier import dequantize
-from oneshot_dist.recognize.calibration.score_stats import TRIAL_PEOPLE, ScoreStats
-from oneshot_dist.recognize.calibration.threshold import fit_threshold
-from oneshot_dist.recognize.enrolment.class_features import ClassFeatures
-from oneshot_dist.recognize.enrolment.class_rows import Cohort, class_arrays
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
+from oneshot_dist.recognize.enrolment.learnt_views import with_views
+from oneshot_dist.recognize.enrolment.person_features import (
+    PersonFeatures,
+    combined,
+    person_arrays,
+    stored_people,
+    training_cohort,
+)
+from oneshot_dist.recognize.enrolment.refit import refitted_threshold
 
 _TAIL_ROWS = 32  # Additions share a chunk up to this size, so that daily ones do not make thousands.
 
@@ -78,7 +78,7 @@ def enrol(
     chunks.append(Chunk.write(model.root, folder, first, arrays))
     fields = {"gallery": token, "chunks": chunks, "retired": sorted({*manifest.retired, *replaced}), **files}
     model = model.draft(change, **fields)
-    return model.draft(change, threshold=_threshold(model))
+    return with_views(model.draft(change, threshold=refitted_threshold(model)), model.views(), change)
 
 
 def retire(model: Model, rows: list[int], change: str) -> Model:
@@ -86,21 +86,14 @@ def retire(model: Model, rows: list[int], change: str) -> Model:
     retired = sorted({*model.manifest.retired, *rows})
     departed = len(retired) - len(model.manifest.retired)
     model = model.draft(change, gallery=secrets.token_hex(8), retired=retired)
-    return model.draft(change, threshold=_threshold(model, departed))
-
-
-class PersonFeatures(NamedTuple):
-    photos: Tensor
-    fillers: Tensor  # stand in for the photos that the n-tuple classifier lacks
-    centre: Tensor
-    weights: Tensor
-    photo_count: int
+    model = model.draft(change, threshold=refitted_threshold(model, departed))
+    return with_views(model, model.views(), change)
 
 
 def _class_arrays(
     model: Model, enrolments: list[Enrolment], old_counts: dict[int, int], crop_features: CropFeatures
 ) -> ClassArrays:
-    scoring, stored = model.manifest.scoring, stored_people(model, old_counts)
+    stored = stored_people(model, old_counts)
     persons = []
     for enrolment in enrolments:
         new = _new_person(model, enrolment.crops, crop_features) if enrolment.crops else None
@@ -111,49 +104,9 @@ def _class_arrays(
             and new.centre @ parts[0].centre < model.manifest.threshold.evidence.unlike
         ):
             notice(f"warning: the added photos of {enrolment.person['name']} do not look like the others")
-        photos, fillers, centres, weights, counts = zip(*parts, strict=True)
-        shares = torch.tensor(counts).float()
-        centre, direction = (normalize(shares @ torch.stack(rows), dim=0) for rows in (centres, weights))
-        persons.append(PersonFeatures(torch.cat(photos), torch.cat(fillers), centre, direction, sum(counts)))
-    features = [torch.cat([person.photos, person.fillers]) for person in persons]
-    sizes = torch.tensor(list(map(len, features)))
-    photos_held = torch.tensor([len(person.photos) for person in persons])
-    class_features = ClassFeatures(
-        share=range(model.classes, model.classes + len(persons)),
-        features=torch.cat(features),
-        lengths=torch.ones(int(sizes.sum())),
-        starts=sizes.cumsum(0) - sizes,
-        photos=photos_held,
-        averaged=photos_held,
-        strangers=features[0][:0],
-    )
-    means = torch.stack([person.centre for person in persons])
-    totals = torch.tensor([person.photo_count for person in persons])
-    # The new weights get the base people's norm, as underrepresented-classes promotion would give them.
-    promoted = torch.stack([person.weights for person in persons]) * scoring.weight_norm
-    return class_arrays(
-        class_features, slice(0, len(persons)), promoted, _cohort(model, enrolments), scoring, (means, totals)
-    )
-
-
-def stored_people(model: Model, counts: dict[int, int]) -> dict[int, PersonFeatures]:
-    """Returns what is stored of the classes in `counts`, which gives each one's number of photos."""
-    found = {}
-    for chunk in model.manifest.chunks:
-        if rows := [row - chunk.first for row in counts if 0 <= row - chunk.first < chunk.rows]:
-            arrays = chunk.read(model.root)
-            ends = arrays.photo_counts.cumsum()
-            for row in rows:
-                photos = arrays.photo_vectors[ends[row] - arrays.photo_counts[row] : ends[row]]
-                fillers = arrays.tuple_vectors[row, len(photos) :]
-                found[chunk.first + row] = PersonFeatures(
-                    photos=dequantize(torch.tensor(photos)),
-                    fillers=dequantize(torch.tensor(fillers)),
-                    centre=torch.tensor(arrays.centres[row]).float(),
-                    weights=normalize(torch.tensor(arrays.weights[row]), dim=0),
-                    photo_count=counts[chunk.first + row],
-                )
-    return found
+        persons.append(combined(parts))
+    ids = [enrolment.person["person_id"] for enrolment in enrolments]
+    return person_arrays(model, persons, training_cohort(model, ids))
 
 
 def _new_person(model: Model, crops: list[bytes], crop_features: CropFeatures) -> PersonFeatures:
@@ -162,37 +115,3 @@ def _new_person(model: Model, crops: list[bytes], crop_features: CropFeatures) -
     features = crop_features(crops, views=-(-scoring.ntuple.vectors // count))
     centre = normalize((features if scoring.classifier.views else features[:count]).sum(0), dim=0)
     return PersonFeatures(features[:count], features[count:], centre, centre, count)
-
-
-def _cohort(model: Model, enrolments: list[Enrolment]) -> Cohort:
-    """Returns the cohort that training used, so that new people's scores compare with the others'."""
-    members = Cohort.rows(model.manifest.scoring.cohort_classes)
-    centres = torch.from_numpy(model.centres(members.numpy()))
-    becomes = {
-        enrolment.person["person_id"]: model.classes + number for number, enrolment in enumerate(enrolments)
-    }
-    becomes |= {old: becomes[new] for old, new in model.manifest.merged.items() if new in becomes}
-    ids = model.people(["person_id"])["person_id"].take(members.numpy()).to_pylist()
-    classes = [becomes.get(person, row) for person, row in zip(ids, members.tolist(), strict=True)]
-    is_present = centres.any(1)  # an erased row is zeros
-    return Cohort(torch.tensor(classes)[is_present], centres[is_present])
-
-
-def _threshold(model: Model, departed: int = 0) -> Threshold:
-    """Fits the threshold for the new number of people, gathering a small gallery's evidence again."""
-    evidence, active_people = model.manifest.threshold.evidence, model.is_active
-    if not evidence.from_sample and model.classes <= CHUNK_ROWS:
-        chunks = model.manifest.chunks
-        photo_files = (chunk.read_file(model.root, "photos") for chunk in chunks)
-        vectors, counts = map(np.concatenate, zip(*photo_files, strict=True))
-        unseen = np.flatnonzero(active_people & ~model.people(["seen"])["seen"].to_numpy())
-        owners = np.repeat(np.arange(model.classes), counts)
-        tried = np.isin(owners, unseen[Cohort.rows(len(unseen), TRIAL_PEOPLE)])
-        stats = ScoreStats(dequantize(torch.tensor(vectors[tried])), torch.tensor(owners[tried]))
-        for chunk in chunks:
-            stats.update(*model.active_centres(chunk))
-        fresh = stats.evidence(stats.photo_pairs(), Ranks())
-        # With fewer people than this, training also had strangers, so its evidence is kept.
-        if fresh.people >= 0.9 * (evidence.people - departed):
-            evidence = fresh
-    return fit_threshold(evidence, model.manifest.threshold.goal, int(active_people.sum()))
