@@ -3,18 +3,22 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 from oneshot_dist.api import FaceModel, OneShotError
 from oneshot_dist.files.names import name_key, name_keys
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.groups import save_groups
 from oneshot_dist.formats.results.snapshot import Results
+from tests.faces.test_video import clip
+from tests.learn.test_learn import PERSON, save_changed
 from tests.people.test_erase import found_in
 from tests.people.test_people import names, photo
-from tests.support.commands import exported, oneshot, read_csv, refused, sets
+from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import BASE, labelled_shards, name_of
-from tests.support.patterns import SIZE
+from tests.support.patterns import SIZE, pattern
 
 
 def centre_of(model, name):
@@ -105,13 +109,42 @@ def test_a_group_gives_ten_usable_faces_and_no_decisions(model, tmp_path):
     for number in range(14):
         photo(tmp_path / "archive", 200, number)
     results = tmp_path / "results"
-    oneshot("tag", model, tmp_path / "archive", "--out", results, "--index")
-    oneshot("discover", results, "--out", tmp_path / "groups.csv")
-    first, *_ = read_csv(tmp_path / "groups.csv")
-    Location(first["path"]).delete()
-    added = oneshot("people", "add", model, "--results", results, "--group", first["group"], "--name", "Ada")
+    oneshot("tag", model, tmp_path / "archive", "--out", results)
+    rows = exported(results, tmp_path)
+    faces = [{"group": "g", "face_id": row["face_id"], "is_duplicate": False} for row in rows]
+    save_groups(Results.open(Location.of(results)), pa.Table.from_pylist(faces))
+    Location(rows[0]["path"]).delete()
+    added = oneshot("people", "add", model, "--results", results, "--group", "g", "--name", "Ada")
+    assert [photo["source"].split(" (face")[0] for photo in FaceModel(model).photos("Ada")] == [
+        row["path"] for row in rows[1:11]
+    ]
     assert (added["photos"], names(model, 200)) == (10, ["Ada"])
     assert not len(Results.open(Location.of(results)).decisions())
+
+
+def test_a_face_in_a_video_can_be_enrolled(model, tmp_path):
+    (tmp_path / "archive").mkdir()
+    clip(tmp_path / "archive/a.mp4", Image.fromarray(pattern(200, 0)))
+    oneshot("tag", model, tmp_path / "archive", "--out", tmp_path / "results")
+    (row,) = exported(tmp_path / "results", tmp_path)
+    assert FaceModel(model).add_faces(tmp_path / "results", row["face_id"], name="Ada")["confirmed"] == 1
+    assert names(model, 200) == ["Ada"]
+
+
+def test_removing_a_photo_drops_the_views_that_no_human_confirmed(model, tmp_path):
+    archive, results = tmp_path / "archive", tmp_path / "results"
+    for number in range(4):
+        save_changed(archive / f"{number}.png", 45, number)
+    oneshot("tag", model, archive, "--out", results)
+    confirmed = exported(results, tmp_path)[0]["face_id"]
+    (tmp_path / "decisions.csv").write_text(f"face_id,decision,person\n{confirmed},yes,{name_of(PERSON)}\n")
+    oneshot("review", "import", model, results, tmp_path / "decisions.csv")
+    opened = FaceModel(model)
+    opened.add(photo(tmp_path, PERSON, 9), name=name_of(PERSON))
+    oneshot("learn", model, results)
+    assert len(Model.open(Location.of(model)).views()) > 1
+    opened.remove(name_of(PERSON), opened.photos(name_of(PERSON))[-1]["photo_id"])
+    assert Model.open(Location.of(model)).views()["face_id"].to_pylist() == [confirmed]
 
 
 def test_a_face_that_is_too_small_to_name_is_not_enrolled(model, tmp_path):

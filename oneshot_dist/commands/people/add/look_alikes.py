@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from oneshot_dist.formats.model.threshold import Evidence
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.recognize.enrolment.crop_features import CropFeatures
 from oneshot_dist.recognize.enrolment.revision import Enrolment
@@ -15,6 +16,7 @@ from oneshot_dist.recognize.scoring.nearest_classes import nearest_others
 
 _NEWCOMERS_PER_PASS = 1024
 _NO_CLASS = -1
+_NEWCOMERS_FOR_EVIDENCE = 20
 
 
 class LookAlike(NamedTuple):
@@ -28,7 +30,7 @@ def find_look_alikes(model: Model, enrolments: list[Enrolment], features: CropFe
     """Compares each newcomer as a whole, and then every other photo alone, with everyone else."""
     newcomers = [enrolment for enrolment in enrolments if not enrolment.replaces]
     threshold = model.manifest.threshold
-    alike = threshold.evidence.alike(model.classes + len(newcomers))
+    alike = _best_evidence(model, newcomers, features).alike(model.classes + len(newcomers))
     min_score = min(threshold.value or 1, alike)
     found = list(_among_newcomers(model, newcomers, features, min_score, alike)) if newcomers else []
     flagged = {look_alike.person["person_id"] for look_alike in found}
@@ -38,6 +40,17 @@ def find_look_alikes(model: Model, enrolments: list[Enrolment], features: CropFe
         if enrolment.person["person_id"] not in flagged and (enrolment.replaces or len(enrolment.photos) > 1)
     ]
     return found + (list(_among_photos(model, others, features, min_score)) if others else [])
+
+
+def _best_evidence(model: Model, newcomers: list[Enrolment], features: CropFeatures) -> Evidence:
+    """Returns how different people score. Many newcomers show that better than a gallery of a few does."""
+    evidence = model.manifest.threshold.evidence
+    if evidence.people >= _NEWCOMERS_FOR_EVIDENCE or len(newcomers) < _NEWCOMERS_FOR_EVIDENCE:
+        return evidence
+    faces = features(newcomer.crops[0] for newcomer in newcomers[:_NEWCOMERS_PER_PASS])
+    cosines = (faces @ faces.T)[~torch.eye(len(faces), dtype=torch.bool)]
+    moments = {"impostor_mean": float(cosines.mean()), "impostor_variance": float(cosines.var())}
+    return evidence.model_copy(update=moments)
 
 
 def _among_newcomers(
