@@ -125,8 +125,9 @@ def test_a_group_gives_ten_usable_faces_and_no_decisions(model, tmp_path):
 def test_a_face_in_a_video_can_be_enrolled(model, tmp_path):
     (tmp_path / "archive").mkdir()
     clip(tmp_path / "archive/a.mp4", Image.fromarray(pattern(200, 0)))
-    oneshot("tag", model, tmp_path / "archive", "--out", tmp_path / "results")
+    oneshot("tag", model, tmp_path / "archive", "--out", tmp_path / "results", "--detector", "none")
     (row,) = exported(tmp_path / "results", tmp_path)
+    assert row["start"] == 0, row
     assert FaceModel(model).add_faces(tmp_path / "results", row["face_id"], name="Ada")["confirmed"] == 1
     assert names(model, 200) == ["Ada"]
 

@@ -193,15 +193,15 @@ def test_a_gallery_can_start_from_one_person_in_a_csv(tmp_path):
     project.put("all", 0, 0)
     first, warnings = with_warnings(*command)
     assert (first["people"], first["threshold"]) == (1, None) and "more people" in warnings
-    for person in range(30):
+    for person in range(200, 230):
         project.put("all", person, 0)
-    rows = [f"people/all/{person}-0.png,{person or 'Ann'}" for person in range(30)]
-    (tmp_path / "list.csv").write_text("\n".join(["path,person", *rows]))
+    rows = [f"people/all/{person}-0.png,{person}" for person in range(200, 230)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,person", "people/all/0-0.png,Ann", *rows]))
     grown = oneshot(*command)
     assert grown["threshold_change"].startswith(f"from none to {grown['threshold']:.4f}, because")
-    assert [FaceModel(project.model).identify(pattern(n, 9))[0].person for n in (0, 7, 99)] == [
+    assert [FaceModel(project.model).identify(pattern(n, 9))[0].person for n in (0, 207, 99)] == [
         "Ann",
-        "7",
+        "207",
         None,
     ]
     assert "another embedder" in refused(*command[:4], "--embedder", tmp_path / "list.csv")

@@ -53,11 +53,7 @@ def _person_id(versions: list[Model], who: str) -> str:
     model = next(exact, None) or next(alike, latest)
     person_id = model.person(find_class(model, who))["person_id"]
     # The old name may have been a mistake, so it is not enough to erase the person by.
-    if (
-        model is not latest
-        and (now := classes_called(latest, person_id))
-        and now != classes_called(latest, who)
-    ):
+    if model is not latest and (now := classes_called(latest, person_id)):
         name = latest.person(now[0])["name"]
         raise OneShotError(
             f"{latest.root}: {who!r} has since become {name!r}; to erase that person, give that name"
