@@ -18,7 +18,7 @@ from tests.people.test_erase import found_in
 from tests.people.test_people import names, photo
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import BASE, labelled_shards, name_of
-from tests.support.patterns import SIZE, pattern
+from tests.support.patterns import SIZE
 
 
 def centre_of(model, name):
@@ -122,14 +122,15 @@ def test_a_group_gives_ten_usable_faces_and_no_decisions(model, tmp_path):
     assert not len(Results.open(Location.of(results)).decisions())
 
 
-def test_a_face_in_a_video_can_be_enrolled(model, tmp_path):
+def test_a_face_in_a_video_can_be_enrolled(real, tmp_path):
+    model, results = shutil.copytree(real.model, tmp_path / "model"), tmp_path / "results"
     (tmp_path / "archive").mkdir()
-    clip(tmp_path / "archive/a.mp4", Image.fromarray(pattern(200, 0)))
-    oneshot("tag", model, tmp_path / "archive", "--out", tmp_path / "results", "--detector", "none")
-    (row,) = exported(tmp_path / "results", tmp_path)
-    assert row["start"] == 0, row
-    assert FaceModel(model).add_faces(tmp_path / "results", row["face_id"], name="Ada")["confirmed"] == 1
-    assert names(model, 200) == ["Ada"]
+    clip(tmp_path / "archive/a.mp4", Image.open(real.photo("Colin_Powell")))
+    oneshot("tag", model, tmp_path / "archive", "--out", results)
+    (row,) = exported(results, tmp_path)
+    opened = FaceModel(model)
+    assert opened.add_faces(results, row["face_id"], name="Colin")["confirmed"] == 1
+    assert [face.person for face in opened.identify(real.photo("Colin_Powell"))] == ["Colin"]
 
 
 def test_removing_a_photo_drops_the_views_that_no_human_confirmed(model, tmp_path):
