@@ -17,8 +17,11 @@ from oneshot_dist.recognize.enrolment.person_features import unit_vectors
 from oneshot_dist.recognize.scoring.scores import paired_scores
 
 
-def refitted_threshold(model: Model) -> Threshold:
-    """Fits the threshold for the new number of people, gathering a small gallery's evidence again."""
+def refitted_threshold(model: Model, departed: int = 0) -> Threshold:
+    """Fits the threshold for the new number of people, gathering a small gallery's evidence again.
+
+    `departed` is the number of people who have left since the evidence was gathered.
+    """
     evidence, active_people = model.manifest.threshold.evidence, model.is_active
     if not evidence.from_sample and model.classes <= CHUNK_ROWS:
         chunks = model.manifest.chunks
@@ -34,7 +37,8 @@ def refitted_threshold(model: Model) -> Threshold:
         if len(genuine) < ENOUGH_GENUINE and model.manifest.learnt:
             genuine = torch.cat([genuine, _photos_against_views(model)])
         fresh = stats.evidence(genuine, Ranks())
-        if fresh.people >= 0.9 * evidence.people:  # Otherwise, training also had strangers, so keep that.
+        # With fewer people than this, training also had strangers, so its evidence is kept.
+        if fresh.people >= 0.9 * (evidence.people - departed):
             evidence = fresh
     return fit_threshold(evidence, model.manifest.threshold.goal, int(active_people.sum()))
 

@@ -84,8 +84,10 @@ def enrol(
 def retire(model: Model, rows: list[int], change: str) -> Model:
     """Returns a version in which these classes name nobody, for the caller to commit."""
     retired = sorted({*model.manifest.retired, *rows})
+    departed = len(retired) - len(model.manifest.retired)
     model = model.draft(change, gallery=secrets.token_hex(8), retired=retired)
-    return with_views(model.draft(change, threshold=refitted_threshold(model)), model.views(), change)
+    model = model.draft(change, threshold=refitted_threshold(model, departed))
+    return with_views(model, model.views(), change)
 
 
 def _class_arrays(
