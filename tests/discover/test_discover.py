@@ -14,7 +14,7 @@ from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model import threshold
 from oneshot_dist.formats.results.groups import faces_of_group
 from oneshot_dist.formats.results.snapshot import Results
-from tests.support.commands import oneshot, read_csv, refused
+from tests.support.commands import exported, oneshot, read_csv, refused
 from tests.support.fixtures import name_of
 from tests.support.patterns import save_pattern
 from tests.support.synthetic_faces import synthetic_faces
@@ -71,6 +71,11 @@ def test_the_most_frequent_stranger_comes_first_and_copies_count_once(model, tmp
     assert [row["group"] for row in rows] == [groups[0]["group"]] * 4 + [groups[1]["group"]] * 8
     assert list(rows[0])[:3] == ["group", "path", "face_id"]
     assert len(faces_of_group(Results.open(Location.of(results)), groups[1]["group"])) == 2
+
+    oneshot("people", "add", model, "--results", results, "--group", groups[0]["group"], "--name", "Regular")
+    oneshot(*tag)
+    assert [row["person"] for row in exported(results, tmp_path)].count("Regular") == 4
+    assert oneshot("discover", results)["most_frequent"] == groups[1:]
 
     for command in (("people", "erase", model, name_of(3), "--yes"), (*tag, "--no-index")):
         oneshot("discover", results), oneshot(*command)

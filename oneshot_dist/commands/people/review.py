@@ -64,12 +64,19 @@ def _with_pictures(faces: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def import_decisions(model: Model, root: Location, file: Location) -> dict[str, Any]:
-    """Stores all of the file's decisions in the results, or none of them if any is invalid.
+    """Stores all of the file's decisions in the results, or none of them if any is invalid."""
+    model.require_own_results(Results.open(root))
+    imported, erased = _read_decisions(model, file)
+    return store_decisions(model, root, imported, file.url) | {"of_erased_people": erased}
+
+
+def store_decisions(
+    model: Model, root: Location, imported: list[dict[str, Any]], source: str
+) -> dict[str, Any]:
+    """Stores decisions, each with a `face_id`, `decision`, `person_id` and `name`. `source` is for errors.
 
     A later decision about the same face and person replaces an earlier one.
     """
-    model.require_own_results(Results.open(root))
-    imported, erased = _read_decisions(model, file)
     model.record_use("results", root)
     with running(root) as run:
         *_, naming = run.results.manifest.namings.values()
@@ -81,7 +88,7 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
             run.adopt(model)
         results, faces = run.results, _faces_with_ids(run.results, [row["face_id"] for row in imported])
         if imported and not faces:
-            raise OneShotError(f"{file}: none of its faces is in {root}")
+            raise OneShotError(f"{source}: none of its faces is in {root}")
         by_face: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for earlier in results.decisions().to_pylist():
             by_face[earlier["face_id"]].append(earlier)
@@ -102,7 +109,6 @@ def import_decisions(model: Model, root: Location, file: Location) -> dict[str, 
         "rejected": taken.count("rejected"),
         "undone": taken.count("undo"),
         "faces_no_longer_there": len(imported) - len(taken),
-        "of_erased_people": erased,
         "views_taken_back": views_taken_back,
         "run": results.manifest.run,
     }

@@ -1,6 +1,5 @@
 """Runs `people add --results`, which enrols faces that `tag` found in an archive's photos and videos."""
 
-import tempfile
 from collections import defaultdict
 from itertools import batched
 from typing import Any
@@ -9,12 +8,12 @@ import pyarrow as pa
 
 from oneshot_dist.commands.people.add.adding import add_crops
 from oneshot_dist.commands.people.add.additions import Request
-from oneshot_dist.commands.people.review import import_decisions
+from oneshot_dist.commands.people.editing import find_class
+from oneshot_dist.commands.people.review import store_decisions
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.faces.quality import LEAST_QUALITY
 from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.files.images import encode_crop
-from oneshot_dist.files.spreadsheet import write_csv
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.threshold import can_be_named
 from oneshot_dist.formats.model.version import Model
@@ -122,14 +121,12 @@ def _in_bucket(results: Results, bucket: int, face_ids: list[str]) -> pa.Table:
 
 def _confirm(model: Model, results_root: Location, face_ids: list[str], person_id: str) -> int:
     """Stores the decisions as a reviewer's would be stored, and returns their number."""
+    name = model.person(find_class(model, person_id))["name"]
     rows = [
-        {"face_id": face_id, "decision": "confirmed", "person_id": person_id}
+        {"face_id": face_id, "decision": "confirmed", "person_id": person_id, "name": name}
         for face_id in dict.fromkeys(face_ids)
     ]
-    with tempfile.TemporaryDirectory() as scratch:
-        file, table = Location.of(scratch) / "decisions.csv", pa.Table.from_pylist(rows)
-        write_csv(file, table.column_names, [table])
-        try:
-            return import_decisions(model, results_root, file)["confirmed"]
-        except OneShotError as error:
-            raise OneShotError(f"{error}. The faces are enrolled; run this again to confirm them") from None
+    try:
+        return store_decisions(model, results_root, rows, "--face")["confirmed"]
+    except OneShotError as error:
+        raise OneShotError(f"{error}. The faces are enrolled; run this again to confirm them") from None

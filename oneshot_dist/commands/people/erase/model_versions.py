@@ -65,6 +65,7 @@ class _Scrubber:
         changes: dict[str, object] = {
             "erased": sorted({*manifest.erased, *ids}),
             "merged": separation.merged,
+            "removed": [removal for removal in manifest.removed if removal.person_id not in ids],
             "aliases": {person: names for person, names in manifest.aliases.items() if person not in ids},
             "enrolled": [self._filtered(file, is_other_person) for file in manifest.enrolled],
         }
