@@ -4,7 +4,7 @@ The mean cosine between two groups is the inner product of their mean vectors, s
 """
 
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import faiss
 import numba
@@ -78,6 +78,7 @@ class _Agglomeration:
     def __init__(self, vectors: np.ndarray) -> None:
         self.means, self._sizes = vectors.copy(), np.ones(len(vectors), np.float32)
         self._parents = np.arange(len(vectors))
+        self._lists: Any = None  # an approximate index, once one is needed
 
     def roots(self) -> np.ndarray:
         while not np.array_equal(grandparents := self._parents[self._parents], self._parents):
@@ -92,7 +93,9 @@ class _Agglomeration:
     def neighbours(self, queries: np.ndarray, least: float) -> np.ndarray:
         """Returns the [pairs, 2] close groups of which the first is among `queries`, closest first."""
         roots = np.unique(self.roots())
-        index = _search_index(self.means, roots)
+        index = self._empty_index(len(queries), roots)
+        for batch in np.array_split(roots, 1 + len(roots) // _VECTORS_A_SEARCH):
+            index.add(self.means[batch])
         pairs, cosines = [], []
         for batch in np.array_split(queries, 1 + len(queries) // _VECTORS_A_SEARCH):
             found_cosines, found = index.search(self.means[batch], _NEIGHBOURS + 1)
@@ -101,28 +104,24 @@ class _Agglomeration:
             cosines.append(found_cosines[rows, ranks])
         return np.concatenate(pairs)[np.argsort(-np.concatenate(cosines), kind="stable")]
 
+    def _empty_index(self, queries: int, roots: np.ndarray) -> faiss.Index:
+        dims = self.means.shape[1]
+        if queries * len(roots) <= _EXACT_UP_TO**2:
+            return faiss.IndexFlatIP(dims)
+        if not self._lists:  # Training the lists is slow, so later rounds keep those of the first.
+            count = round(4 * len(roots) ** 0.5)
+            self._lists = faiss.index_factory(dims, f"IVF{count},SQ8", faiss.METRIC_INNER_PRODUCT)
+            self._lists.cp.min_points_per_centroid, self._lists.nprobe = 1, _PROBED_LISTS
+            sample = np.random.default_rng(0).permutation(roots)[: count * _TRAINING_VECTORS_A_LIST]
+            self._lists.train(self.means[sample])
+        self._lists.reset()
+        return self._lists
+
     def merge(self, pairs: np.ndarray, least: float, least_between_means: float) -> np.ndarray:
         """Merges the pairs' groups wherever both cosines are reached, and returns those that grew."""
         before = self._sizes.copy()
         _merge_pairs(pairs, least, least_between_means, self._parents, self.means, self._sizes)
         return np.unique(self.roots()[self._sizes != before])
-
-
-def _search_index(vectors: np.ndarray, rows: np.ndarray) -> faiss.Index:
-    """Returns an inner-product index of these rows, whose results are positions in `rows`."""
-    dims = vectors.shape[1]
-    index: faiss.Index
-    if len(rows) <= _EXACT_UP_TO:
-        index = faiss.IndexFlatIP(dims)
-    else:
-        lists = round(4 * len(rows) ** 0.5)
-        index = faiss.index_factory(dims, f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
-        sample = np.random.default_rng(0).permutation(rows)[: lists * _TRAINING_VECTORS_A_LIST]
-        index.cp.min_points_per_centroid, index.nprobe = 1, _PROBED_LISTS  # type: ignore[attr-defined]
-        index.train(vectors[sample])
-    for batch in np.array_split(rows, 1 + len(rows) // _VECTORS_A_SEARCH):
-        index.add(vectors[batch])
-    return index
 
 
 @numba.njit(cache=True)
