@@ -72,9 +72,14 @@ def test_the_most_frequent_stranger_comes_first_and_copies_count_once(model, tmp
     assert list(rows[0])[:3] == ["group", "path", "face_id"]
     assert len(faces_of_group(Results.open(Location.of(results)), groups[1]["group"])) == 2
 
-    oneshot("people", "add", model, "--results", results, "--group", groups[0]["group"], "--name", "Regular")
+    (tmp_path / "no.csv").write_text(
+        f"face_id,decision,person\n{rows[0]['face_id']},confirmed,{name_of(5)}\n"
+    )
+    oneshot("review", "import", model, results, tmp_path / "no.csv")
+    add = "people", "add", model, "--results", results, "--group", groups[0]["group"], "--name", "Regular"
+    assert oneshot(*add)["photos"] == 3
     oneshot(*tag)
-    assert [row["person"] for row in exported(results, tmp_path)].count("Regular") == 4
+    assert [row["person"] for row in exported(results, tmp_path)].count("Regular") == 3
     assert oneshot("discover", results)["most_frequent"] == groups[1:]
 
     for command in (("people", "erase", model, name_of(3), "--yes"), (*tag, "--no-index")):

@@ -5,11 +5,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 from PIL import Image
 
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.recognize.enrolment.learnt_views import scores_without_themselves
 from tests.support.commands import exported, oneshot, refused, sets
 from tests.support.fixtures import BASE, name_of
 from tests.support.patterns import pattern, save_pattern
@@ -39,9 +41,9 @@ def archive(model, tmp_path):
         oneshot("tag", model, corpus, "--out", results, *options)
         return {Path(row["path"]).stem: row for row in exported(results, tmp_path)}
 
-    def decide(row, decision):
+    def decide(row, decision, person=PERSON):
         (tmp_path / "decisions.csv").write_text(
-            f"face_id,decision,person\n{row['face_id']},{decision},{name_of(PERSON)}\n"
+            f"face_id,decision,person\n{row['face_id']},{decision},{name_of(person)}\n"
         )
         return oneshot("review", "import", model, results, tmp_path / "decisions.csv")
 
@@ -51,7 +53,7 @@ def archive(model, tmp_path):
         tag=tag,
         decide=decide,
         learn=lambda *options: oneshot("learn", model, results, *options),
-        views=lambda: Model.open(Location.of(model)).views(),
+        views=lambda: Model.open(Location.of(model)).views().filter(pc.field("vector").is_valid()),
     )
 
 
@@ -97,7 +99,8 @@ def test_a_confirmed_face_is_learnt_first_and_a_rejected_one_is_taken_back_at_on
     }
 
 
-def test_copies_and_deleted_photos_are_no_views(archive):
+def test_copies_labelled_photos_and_deleted_photos_are_no_views(archive, gallery):
+    shutil.copytree(gallery.root / "photos" / name_of(PERSON), archive.corpus / "labelled")
     shutil.copy(archive.corpus / "near-0.png", archive.corpus / "copy.png")
     Image.open(archive.corpus / "near-0.png").save(archive.corpus / "again.jpg", quality=98, subsampling=0)
     archive.tag()
@@ -138,3 +141,33 @@ def test_views_follow_a_person_through_edits_and_go_when_they_are_erased(archive
     assert stored() == (False, False) and not named(archive.tag())
     assert archive.learn()["views"] == 0
     oneshot("doctor", model)
+
+
+def test_another_archive_with_the_same_photos_undoes_no_decision(archive, model, tmp_path):
+    rows, other = archive.tag("--index"), tmp_path / "other"
+    oneshot("tag", model, archive.corpus, "--out", other, "--index")
+    archive.learn()
+    archive.decide(rows["near-0"], "rejected"), archive.decide(rows["100"], "confirmed")
+    version = archive.learn()["version"]
+    assert oneshot("learn", model, other)["version"] == archive.learn()["version"] == version
+    expected = {rows[stem]["face_id"] for stem in (NEAR | {"100"}) - {"near-0"}}
+    assert set(archive.views()["face_id"].to_pylist()) == expected
+
+
+def test_an_erased_persons_face_stays_as_nobody_elses_view(archive, model):
+    rows = archive.tag("--index")
+    archive.learn(), archive.decide(rows["near-0"], "confirmed", person=3)
+    oneshot("people", "erase", model, name_of(3), "--yes")
+    for version in Model.versions(Location.of(model)):
+        assert rows["near-0"]["face_id"] not in version.views()["face_id"].to_pylist()
+    oneshot("doctor", model)
+
+
+def test_a_views_own_score_is_taken_without_it(archive, model):
+    rows = archive.tag("--index")
+    archive.learn()
+    fair = scores_without_themselves(Model.open(Location.of(model))).to_pylist()
+    score = next(view["score"] for view in fair if view["face_id"] == rows["near-0"]["face_id"])
+    with_itself = archive.tag()["near-0"]["score"]
+    archive.decide(rows["near-0"], "rejected")
+    assert with_itself - 0.03 > score == pytest.approx(archive.tag()["near-0"]["score"], abs=0.015)

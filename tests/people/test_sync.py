@@ -1,5 +1,6 @@
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -293,3 +294,45 @@ def test_any_history_leaves_the_people_and_photos_that_it_should(project, seed):
     project.sync()
     version = FaceModel(project.model).version
     assert project.sync()["version"] == version
+
+
+def test_a_photo_moved_out_of_the_wrong_folder_does_not_make_two_people_one(project):
+    (project.people / "Gil").mkdir()
+    (project.people / "Cy/2-0.png").rename(project.people / "Gil/2-0.png")
+    project.put("Gil", 2, 1, 2), project.put("Cy", 40, 0), project.put("Ann", 30, 0)
+    project.sync("--remove"), project.sync("--remove")
+    assert (project.counts()["Gil"], project.counts()["Cy"]) == (3, 1)
+
+    (project.people / "Hal").mkdir()
+    (project.people / "Ann/30-0.png").rename(project.people / "Hal/30-0.png")
+    (project.people / "Ann").rename(project.people / "Ann Lee")
+    project.sync("--remove")
+    assert (project.counts()["Ann"], project.counts()["Hal"]) == (3, 1)
+
+
+def test_a_photo_added_during_a_merge_goes_with_the_erased_person(project):
+    FaceModel(project.model).merge("Dee Dee", "Bob")
+    project.put("Dee Dee", 3, 7), project.sync()
+    FaceModel(project.model).rollback(1)
+    FaceModel(project.model).erase("Dee Dee")
+    assert not found_in([project.model], [b"Dee Dee"])
+
+
+def test_a_photo_that_was_added_by_hand_is_never_gone(project, tmp_path):
+    FaceModel(project.model).add(photo := save_pattern(tmp_path / "x.png", 0, 20), name="Ann")
+    shutil.copy(photo, project.people / "Ann"), project.sync()
+    (project.people / "Ann/x.png").unlink()
+    assert project.sync("--remove")["removed_photos"] == 0
+
+
+def test_a_removed_photo_neither_returns_nor_bars_its_path(project, tmp_path):
+    removed = FaceModel(project.model).photos("Ann")[0]
+    FaceModel(project.model).remove("Ann", removed["photo_id"])
+    FaceModel(project.model).add(save_pattern(tmp_path / "x.png", 0, 20), name="Ann")
+    shutil.rmtree(project.model / "synced/shards")
+    added = FaceModel(project.model).photos("Ann")[-1]["photo_id"]
+    assert "are gone or have changed" in refused("people", "remove", project.model, "Ann", "--photo", added)
+
+    save_pattern(Path(removed["source"]), 0, 33)
+    project.retrain(tmp_path / "shards")
+    assert project.counts()["Ann"] == 4

@@ -10,9 +10,12 @@ import pyarrow.compute as pc
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.formats.model.threshold import NamingGoal
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.results.columns import joined
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.results.tags import DECIDING_COLUMNS, NameResolver
+from oneshot_dist.formats.tables import look_up, with_column
 from oneshot_dist.recognize.calibration.threshold import fit_threshold, wilson_lower_bound
+from oneshot_dist.recognize.enrolment.learnt_views import scores_without_themselves
 
 _EDGES = np.linspace(-1, 1, 101)
 
@@ -66,8 +69,19 @@ def _tally(model: Model, results: Results) -> np.ndarray:
     manifest, resolver, counts = results.manifest, NameResolver(results), np.zeros((3, len(_EDGES) - 1), int)
     galleries = [key for key, naming in manifest.namings.items() if naming.training == model.manifest.id]
     is_of_model = pc.field("gallery").isin(pa.array(galleries, pa.string()))
+    views = scores_without_themselves(model)
     for bucket in results.buckets:
         rows = results.read(bucket, DECIDING_COLUMNS).filter(is_of_model)
+        # A face that was learnt from would vouch for itself, unlike the new faces that the threshold is for.
+        fair_scores = look_up(
+            joined(rows["face_id"], rows["candidate_id"]),
+            joined(views["face_id"], views["person_id"]),
+            views["score"],
+        )
+        is_current = pc.equal(rows["gallery"], model.manifest.gallery)
+        rows = with_column(
+            rows, "score", pc.coalesce(pc.if_else(is_current, fair_scores, None), rows["score"])
+        )
         rows = resolver.decide(rows.filter(resolver.is_nameable(rows)))
         judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
         right = judged.filter(pc.equal(judged["person_id"], resolver.current(judged["candidate_id"])))

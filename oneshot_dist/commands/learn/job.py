@@ -10,7 +10,6 @@ from oneshot_dist.commands.learn.selection import Selection
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.model.version import Model, ModelManifest
-from oneshot_dist.formats.records import fingerprint
 from oneshot_dist.formats.results.columns import is_among
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.recognize.enrolment.learnt_views import with_views
@@ -31,7 +30,7 @@ def run(spec: LearnSpec) -> dict[str, Any]:
         _require_tagged_by(model, results)
         levels, before = _levels(model), model.views()
         found = survey(results, levels, before["face_id"], _CANDIDATES_A_VIEW * spec.views)
-        selection = Selection(model, levels, found, fingerprint(results_root.url), spec.views)
+        selection = Selection(model, levels, found, results, spec.views)
         after = with_views(model, selection.views(), "learn")
         old, new = (views.filter(views["vector"].is_valid()) for views in (before, after.views()))
         summary.update(

@@ -9,7 +9,7 @@ from oneshot_dist.commands.people.editing import find_class
 from oneshot_dist.commands.people.threshold_change import threshold_change
 from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import Location
-from oneshot_dist.formats.model.photos import PersonPhotos, id_of_crop, photos_of
+from oneshot_dist.formats.model.photos import PersonPhotos, cropping_of, id_of_crop, photos_of
 from oneshot_dist.formats.model.removals import Removal, digest
 from oneshot_dist.formats.model.version import Model, ModelManifest, new_version_folder
 from oneshot_dist.formats.records import StoredFile
@@ -74,10 +74,16 @@ def take_out(
     for person in people:
         person_id, photo_ids = person["person_id"], unwanted[person["person_id"]]
         names = sorted(map(digest, {person["name"], *person["labels"]}))
-        whole = Removal(person_id=person_id, names=names, by_hand=by_hand)
+        whole = Removal(person_id=person_id, names=names, cropping=cropping_of(model), by_hand=by_hand)
         if photo_ids is None:
             removals.append(whole)
             leaving.add(person_id)
+        elif held[person_id].unlisted and _has_lost_training_photos(model, person_id):
+            # The class would be made again from the trained one, which still has the removed photos in it.
+            raise OneShotError(
+                f"{model.root}: no photo of {person['name']} can be removed; "
+                f"{_unlisted(model, held[person_id])}"
+            )
         for photo in held[person_id].listed:
             if photo_ids is None or photo.photo_id in photo_ids:
                 path = digest(photo.source) if photo.is_trained and photo.source else None
@@ -95,6 +101,14 @@ def take_out(
     )
     left = photos_of(model, unwanted.keys() - leaving) | {person_id: PersonPhotos() for person_id in leaving}
     return rebuild(model, people, left, change)
+
+
+def _has_lost_training_photos(model: Model, person_id: str) -> bool:
+    merged = model.manifest.merged
+    return any(
+        removal.path and merged.get(removal.person_id, removal.person_id) == person_id
+        for removal in model.manifest.removed
+    )
 
 
 def _without_photos(

@@ -5,7 +5,6 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,8 +16,9 @@ from oneshot_dist.files.labelled_photos import clean_name
 from oneshot_dist.files.pages import render_page
 from oneshot_dist.files.spreadsheet import read_csv
 from oneshot_dist.files.storage import Location, map_threaded
+from oneshot_dist.formats.model.learnt import VIEWS
 from oneshot_dist.formats.model.tombstones import Tombstones
-from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.model.version import Model, ModelManifest
 from oneshot_dist.formats.results.bucket_tasks import map_buckets
 from oneshot_dist.formats.results.columns import DECIDED_FACE, DECISIONS, is_among
 from oneshot_dist.formats.results.run import running
@@ -102,7 +102,7 @@ def store_decisions(
         decisions = pa.Table.from_pylist([row for rows in by_face.values() for row in rows], DECISIONS)
         results.manifest.decisions = results.write("decisions", decisions)
         run.rename_all()
-    views_taken_back = _take_back_views(model, decisions, found)
+    views_taken_back = _take_back_views(model, results, found)
     taken = [row["decision"] for row in found]
     return {
         "confirmed": taken.count("confirmed"),
@@ -114,37 +114,42 @@ def store_decisions(
     }
 
 
-def _take_back_views(model: Model, decisions: pa.Table, imported: list[dict[str, Any]]) -> int:
-    """Removes from the model the views that decisions now contradict, or whose confirmation was undone."""
+def _take_back_views(model: Model, results: Results, imported: list[dict[str, Any]]) -> int:
+    """Takes back the model's views that decisions now contradict, or whose confirmation was undone."""
     undone = {row["face_id"] for row in imported if row["decision"] == "undo"}
+    decisions = results.decisions()
 
-    def is_contradicted(latest: Model) -> np.ndarray:
-        views, merged = latest.views(), latest.manifest.merged
-        by_face = defaultdict(list)
+    def revised(latest: Model) -> tuple[list[dict[str, Any]], int]:
+        views, merged, by_face = latest.views(), latest.manifest.merged, defaultdict(set)
         for decision in decisions.filter(is_among(decisions["face_id"], views["face_id"])).to_pylist():
             person_id = merged.get(decision["person_id"], decision["person_id"])
-            by_face[decision["face_id"]].append((person_id, decision["decision"] == "confirmed"))
-        return np.array(
-            [
-                (view["confirmed"] and view["face_id"] in undone)
-                or any(
-                    (person_id == view["person_id"]) != confirms
-                    for person_id, confirms in by_face[view["face_id"]]
-                )
-                for view in views.drop_columns("vector").to_pylist()
-            ],
-            bool,
-        )
+            by_face[decision["face_id"]].add((person_id, decision["decision"]))
+        kept, count = [], 0
+        for view in views.to_pylist():
+            said, person_id = by_face[view["face_id"]], view["person_id"]
+            is_another = any(other != person_id and word == "confirmed" for other, word in said)
+            if view["vector"] and (person_id, "rejected") in said:
+                rejection = {
+                    "confirmed": False,
+                    "rejected": True,
+                    "vector": None,
+                    "results": results.manifest.id,
+                }
+                kept.append(view | rejection)
+                count += 1
+            elif view["vector"] and (is_another or (view["confirmed"] and view["face_id"] in undone)):
+                count += 1
+            else:
+                kept.append(view)
+        return kept, count
 
-    if count := int(is_contradicted(Model.open(model.root)).sum()):
+    if count := revised(Model.open(model.root))[1]:
         from oneshot_dist.recognize.enrolment.learnt_views import with_views  # This loads torch.
 
-        Model.revise(
-            model.root,
-            lambda latest: (
-                with_views(latest, latest.views().filter(~is_contradicted(latest)), "review").manifest
-            ),
-        )
+        def without(latest: Model) -> ModelManifest:
+            return with_views(latest, pa.Table.from_pylist(revised(latest)[0], VIEWS), "review").manifest
+
+        Model.revise(model.root, without)
     return count
 
 

@@ -11,6 +11,7 @@ from oneshot_dist.formats.model.removals import digest, removed_people
 from oneshot_dist.formats.model.synced_files import SyncedFile
 from oneshot_dist.formats.model.version import Model, rows_of_labels
 from oneshot_dist.formats.tables import look_up
+from oneshot_dist.messages import notice
 
 
 def people_named(model: Model, labels: list[str]) -> dict[str, str]:
@@ -31,25 +32,37 @@ def people_of_folders(
     """
     labels = sorted({file.label for file in files})
     named, holders = people_named(model, labels), _photo_holders(model, files, held)
-    found = {label: person_id for label, person_id in named.items() if holders[label][person_id]}
-
-    # A folder with an unknown name is a renamed one if its photos' person has lost a folder.
-    lost_labels = {file.label for file in record} - set(labels)
-    photos_of_lost = {file.content for file in record if file.label in lost_labels}
-    from_lost_folder = {file.label for file in files if file.content in photos_of_lost}
-    has_folder, removed = set(found.values()), removed_people(model.manifest.removed)
+    found, removed = dict(named), removed_people(model.manifest.removed)
     for label in (label for label in labels if label not in named):
         if (removal := removed.get(digest(label))) and removal.by_hand:
             found[label] = removal.person_id
-            has_folder.add(removal.person_id)
-    for label in (label for label in labels if label not in named and label not in found):
-        for person_id, _ in holders[label].most_common(1):
-            if person_id not in has_folder or label in from_lost_folder:
-                found[label] = person_id
-    found |= named
+
+    # A folder with an unknown name is a renamed one if it has most of a lost folder's photos, or most of the
+    # photos of someone with no folder. A photo that was only moved out of the wrong folder makes neither.
+    successors, has_folder = _successors(files, record), set(found.values())
+    unknown = [label for label in labels if label not in found and holders[label]]
+    for label in sorted(unknown, key=lambda label: -max(holders[label].values())):
+        ((person_id, _),) = holders[label].most_common(1)
+        if person_id not in has_folder or label in successors:
+            found[label] = person_id
+            has_folder.add(person_id)
+            if person_id in held:
+                name = model.person(model.rows_of([person_id])[-1])["name"]
+                notice(f"{label} has the photos of {name}, so it is taken for their folder.")
     return found | _people_named_alike(
         model, [label for label in labels if label not in found], found.values()
     )
+
+
+def _successors(files: list[SyncedFile], record: list[SyncedFile]) -> set[str]:
+    """Returns, for each folder that is no longer there, the one that now has most of its photos."""
+    label_now = {file.content: file.label for file in files}
+    labels = {file.label for file in files}
+    moved_to: dict[str, Counter[str]] = defaultdict(Counter)
+    for file in record:
+        if file.label not in labels and file.content in label_now:
+            moved_to[file.label][label_now[file.content]] += 1
+    return {counts.most_common(1)[0][0] for counts in moved_to.values()}
 
 
 def _photo_holders(

@@ -28,7 +28,7 @@ def find_gone(
     unusable = {file.path for file in files if not file.photo_id}
     paths = defaultdict[str | None, dict[str | None, str]](dict)
     for file in record:
-        if file.source == source.url and file.person_id:
+        if file.source == source.url and file.person_id and not file.was_added:
             paths[model.manifest.merged.get(file.person_id, file.person_id)][file.photo_id] = file.path
     gone: Gone = defaultdict(dict)
     for person_id, photos in held.items():
@@ -41,6 +41,17 @@ def find_gone(
             if path and path not in unusable and (person_id, photo.photo_id) not in present:
                 gone[person_id][photo.photo_id] = path
     return dict(gone)
+
+
+def mark_added_elsewhere(
+    files: list[SyncedFile], record: list[SyncedFile], held: dict[str, PersonPhotos]
+) -> None:
+    """Marks the files whose photos this source did not enrol, and so must never remove."""
+    recorded = {(file.source, file.photo_id): file.was_added for file in record}
+    added_from = {photo.photo_id: photo.source for photos in held.values() for photo in photos.added}
+    for file in files:
+        is_from_elsewhere = added_from.get(file.photo_id or "", file.path) != file.path
+        file.was_added = recorded.get((file.source, file.photo_id), is_from_elsewhere)
 
 
 def remove_gone(model: Model, gone: Gone, with_folder: Collection[str | None]) -> Model:

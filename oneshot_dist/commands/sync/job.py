@@ -7,7 +7,13 @@ from oneshot_dist.commands.people.add.cropping import MAX_PHOTOS, Crops
 from oneshot_dist.commands.people.threshold_change import threshold_change
 from oneshot_dist.commands.sync.first_model import create_model, require_same_embedder
 from oneshot_dist.commands.sync.folder_people import people_named, people_of_folders
-from oneshot_dist.commands.sync.gone_photos import Gone, find_gone, remove_gone, still_held
+from oneshot_dist.commands.sync.gone_photos import (
+    Gone,
+    find_gone,
+    mark_added_elsewhere,
+    remove_gone,
+    still_held,
+)
 from oneshot_dist.commands.sync.new_photos import add_new, with_labels
 from oneshot_dist.commands.sync.settings import SyncSettings
 from oneshot_dist.commands.sync.source_files import SourceFiles
@@ -87,6 +93,7 @@ def _revised(
     people = people_of_folders(model, files, record, held)
     files = _assigned(model, files, people)
     wanted = _not_removed(model, files, held)
+    mark_added_elsewhere(files, record, held)
     gone = find_gone(model, source, files, record, held)
     # A person's folder that is empty may be a disk that is not mounted.
     for name in set(listing.names).difference(label for _, label in labelled):

@@ -5,9 +5,9 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from oneshot_dist.files.storage import Location
-from oneshot_dist.formats.model.classes import Chunk
+from oneshot_dist.formats.model.classes import Chunk, ClassArrays
 from oneshot_dist.formats.records import StoredFile
-from oneshot_dist.formats.tables import read_table
+from oneshot_dist.formats.tables import read_table, write_table
 
 # A view is a face in an archive that a person has been learnt from.
 VIEWS = pa.schema(
@@ -15,9 +15,10 @@ VIEWS = pa.schema(
         "person_id": pa.string(),
         "row": pa.int64(),  # the person's class
         "face_id": pa.string(),
-        "results": pa.string(),  # a hash of where the results that have the face were
+        "results": pa.string(),  # the id of the results that it came from, which alone may drop it
         "confirmed": pa.bool_(),  # whether a human named the face, rather than the model
-        "vector": pa.binary(),  # as in the index; null if the face was read and found to be of no use
+        "rejected": pa.bool_(),  # whether a human said that it is not them, so that no archive may add it
+        "vector": pa.binary(),  # as in the index; null if the face is not used
     }
 )
 # These are the classes that have views, in order. The revision differs whenever the class's views do.
@@ -28,6 +29,16 @@ class Learnt(BaseModel):
     views: StoredFile
     classes: StoredFile
     arrays: Chunk  # has a row for each of those classes, which takes the place of the class's own
+
+    @classmethod
+    def write(
+        cls, root: Location, folder: str, views: pa.Table, classes: pa.Table, arrays: ClassArrays
+    ) -> Learnt:
+        return cls(
+            views=write_table(root, f"{folder}/views.parquet", views),
+            classes=write_table(root, f"{folder}/learnt.parquet", classes),
+            arrays=Chunk.write(root, folder, 0, arrays),
+        )
 
     def files(self) -> list[StoredFile]:
         return [self.views, self.classes, *self.arrays.files.values()]

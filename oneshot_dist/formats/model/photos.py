@@ -13,7 +13,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.storage import map_threaded
 from oneshot_dist.formats.model.removals import digest
 from oneshot_dist.formats.model.version import Model
-from oneshot_dist.formats.records import sha256
+from oneshot_dist.formats.records import fingerprint, sha256
 from oneshot_dist.formats.shards.shard_set import Shard, Shards, slice_crops
 from oneshot_dist.formats.tables import read_table
 
@@ -64,6 +64,12 @@ def id_of_crop(jpeg: bytes) -> str:
     return sha256(jpeg)[:12]
 
 
+def cropping_of(model: Model) -> str:
+    """Returns a fingerprint that is the same for two versions if they give a photo the same id."""
+    detector = model.manifest.detector
+    return fingerprint(detector and detector.sha256, model.manifest.crop_size)
+
+
 def added_photos(model: Model) -> dict[str, list[Photo]]:
     """Returns the photos that were enrolled without training, by the id that their person has now."""
     photos, merged = defaultdict(list), model.manifest.merged
@@ -104,13 +110,13 @@ class RemovedPhotos:
     """Tells which photos have been removed from a person. The same photo still counts for anyone else."""
 
     def __init__(self, model: Model, only_by_hand: bool = False) -> None:
-        merged = model.manifest.merged
+        merged, cropping = model.manifest.merged, cropping_of(model)
         self._pairs = {
             (whose, photo)
             for removal in model.manifest.removed
             if removal.by_hand or not only_by_hand
             for whose in (merged.get(removal.person_id, removal.person_id), *removal.names)
-            for photo in (removal.photo_id, removal.path)
+            for photo in (removal.photo_id, removal.path if removal.cropping != cropping else None)
             if photo
         }
 

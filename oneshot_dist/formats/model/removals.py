@@ -14,6 +14,7 @@ class Removal(BaseModel):
     names: list[str]  # the digests of the person's name and of their labels in shards
     photo_id: str | None = None  # None if the person was removed
     path: str | None = None  # the digest of a training photo's path, which still holds if it is cropped anew
+    cropping: str | None = None  # how photos were cropped then; the path counts only once that has changed
     by_hand: bool = True  # False if it only left a synced folder, to which it may return
 
 

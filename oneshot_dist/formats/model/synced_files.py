@@ -28,6 +28,7 @@ class SyncedFile:
     content: str = ""  # a hash of its bytes
     photo_id: str | None = None  # None if no face could be cropped
     person_id: str | None = None
+    was_added: bool = False  # whether the photo had been added from elsewhere before this source listed it
     problem: str | None = None  # why it was skipped
     tried_with: str | None = None  # a fingerprint of all that its being passed over depended on
 

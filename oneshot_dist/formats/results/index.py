@@ -70,7 +70,7 @@ def set_indexing(results: Results, wanted: bool | None, days: float | None, embe
         for number, bucket in enumerate(manifest.buckets)
         if any(part.index and part.index.oldest < oldest for part in bucket.parts)
     ]
-    if wanted is False or expiring:
+    if expiring or not any(part.index for part in manifest.parts()):
         forget_groups(results)
     update_buckets(results, partial(prune_index, oldest=oldest), expiring)
 

@@ -94,6 +94,7 @@ class ResultsManifest(Record):
     FORMAT = "oneshot-results"
     FORMAT_VERSION = 2
 
+    id: str = ""  # is random, and given by the first writer
     corpus: str | None = None  # the folder, once one has been listed
     former_corpora: list[str] = []  # the folders that it was at before
     extra_columns: list[str] = []  # the names in the rows' `extras`

@@ -43,6 +43,7 @@ def running(root: Location, take_over: bool = False) -> Iterator[Run]:
         if not take_over and results.manifest.holder not in (None, other):
             raise BusyError(f"{root}: another run has just begun writing these results")
         run = Run(results)
+        results.manifest.id = results.manifest.id or holder.token
         results.manifest.holder, results.manifest.run = holder, results.manifest.run + 1
         run.commit()
         try:

@@ -5,14 +5,15 @@ import secrets
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from torch.nn.functional import normalize
 
-from oneshot_dist.formats.model.classes import Chunk, ClassArrays
+from oneshot_dist.formats.model.classes import ClassArrays
 from oneshot_dist.formats.model.learnt import LEARNT_CLASSES, VIEWS, Learnt
-from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.model.version import Model, new_version_folder
 from oneshot_dist.formats.records import fingerprint
 from oneshot_dist.formats.results.columns import run_bounds
-from oneshot_dist.formats.tables import with_column, write_table
+from oneshot_dist.formats.tables import with_column
 from oneshot_dist.recognize.enrolment.person_features import (
     PersonFeatures,
     combined,
@@ -22,6 +23,7 @@ from oneshot_dist.recognize.enrolment.person_features import (
     unit_vectors,
 )
 from oneshot_dist.recognize.enrolment.refit import refitted_threshold
+from oneshot_dist.recognize.scoring.scores import paired_scores
 
 # Views are chosen for being like the person, so strangers who are like them gain from them too. A mean of
 # views must therefore score this many impostor deviations higher than a mean of as many labelled photos.
@@ -49,16 +51,13 @@ def with_views(model: Model, views: pa.Table, change: str) -> Model:
 
 
 def _written(labelled: Model, views: pa.Table) -> Learnt:
-    folder, used = f"versions/{secrets.token_hex(8)}", views.filter(views["vector"].is_valid())
+    used = views.filter(views["vector"].is_valid())
     bounds = run_bounds(used["row"])
     rows = used["row"].take(bounds[:-1]).to_pylist()
     face_ids = np.split(used["face_id"].to_numpy(), bounds[1:-1]) if rows else []
     classes = pa.table([rows, [fingerprint(ids.tolist()) for ids in face_ids]], schema=LEARNT_CLASSES)
-    return Learnt(
-        views=write_table(labelled.root, f"{folder}/views.parquet", views),
-        classes=write_table(labelled.root, f"{folder}/learnt.parquet", classes),
-        arrays=Chunk.write(labelled.root, folder, 0, _arrays(labelled, rows, used, np.diff(bounds))),
-    )
+    arrays = _arrays(labelled, rows, used, np.diff(bounds))
+    return Learnt.write(labelled.root, new_version_folder(), views, classes, arrays)
 
 
 def _arrays(labelled: Model, rows: list[int], views: pa.Table, counts: np.ndarray) -> ClassArrays:
@@ -81,3 +80,18 @@ def _arrays(labelled: Model, rows: list[int], views: pa.Table, counts: np.ndarra
     return arrays._replace(
         photo_vectors=arrays.photo_vectors[:0], photo_counts=np.zeros_like(arrays.photo_counts)
     )
+
+
+def scores_without_themselves(model: Model) -> pa.Table:
+    """Returns each view's `face_id` and `person_id`, and the `score` that it would get if it were no view."""
+    views = model.views()
+    views, scores = views.filter(views["vector"].is_valid()), torch.zeros(0)
+    if len(views):
+        rows, features = views["row"].to_numpy(), unit_vectors(views["vector"])
+        owners = torch.tensor(np.unique(rows, return_inverse=True)[1])
+        sums = torch.zeros_like(features).index_add_(0, owners, features)[owners]
+        photos = model.people(["photos"])["photos"].to_numpy()[rows, None]
+        labelled = torch.tensor(photos * model.without_views().centres(rows), dtype=torch.float32)
+        offsets = torch.from_numpy(model.centres_and_offsets(rows)[1])
+        scores = paired_scores(features, normalize(labelled + sums - features), offsets)
+    return views.select(["face_id", "person_id"]).append_column("score", [scores.numpy()])

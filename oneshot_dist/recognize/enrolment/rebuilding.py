@@ -27,6 +27,6 @@ def rebuild(
     ids = [person["person_id"] for person in people]
     # A photo that is gone may be what admitted a learnt view, so only the confirmed ones of its person stay.
     is_affected = pc.field("person_id").isin(pa.array(ids, pa.string()))
-    views = model.views().filter(~is_affected | pc.field("confirmed"))
+    views = model.views().filter(~is_affected | pc.field("confirmed") | pc.field("rejected"))
     model = retire(model, model.rows_of(ids).tolist(), change)
     return with_views(enrol(model, enrolments, change) if enrolments else model, views, change)

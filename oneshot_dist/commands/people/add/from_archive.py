@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from oneshot_dist.commands.people.add.adding import add_crops
 from oneshot_dist.commands.people.add.additions import Request
-from oneshot_dist.commands.people.editing import find_class
+from oneshot_dist.commands.people.editing import classes_called, find_class
 from oneshot_dist.commands.people.review import store_decisions
 from oneshot_dist.errors import BadImageError, OneShotError
 from oneshot_dist.faces.quality import LEAST_QUALITY
@@ -43,7 +43,11 @@ def add_faces(
     model, results = Model.open(root), Results.open(results_root)
     model.require_own_results(results)
     size = model.manifest.crop_size
-    crops = _group_crops(results, group, size) if group else _chosen_crops(results, face_ids, size)
+    crops = (
+        _group_crops(results, _undisputed(model, results, request, group), group, size)
+        if group
+        else _chosen_crops(results, face_ids, size)
+    )
     request.photos = dict.fromkeys(crops, request.details.get("source"))
     summary = add_crops(root, [request], crops, different_person)
     # Nobody has looked at each face of a group, so those get no decision.
@@ -65,11 +69,24 @@ def _chosen_crops(results: Results, face_ids: list[str], size: int) -> dict[str,
     return crops
 
 
-def _group_crops(results: Results, group: str, size: int) -> dict[str, bytes]:
+def _undisputed(model: Model, results: Results, request: Request, group: str) -> list[str]:
+    """Returns a group's faces, less any that a reviewer said are someone else, or are not this person."""
+    rows = classes_called(model, request.person_id or request.details["name"])
+    ids, merged = {model.person(row)["person_id"] for row in rows}, model.manifest.merged
+    disputed = {
+        decision["face_id"]
+        for decision in results.decisions().select(["face_id", "decision", "person_id"]).to_pylist()
+        if (merged.get(decision["person_id"], decision["person_id"]) in ids)
+        != (decision["decision"] == "confirmed")
+    }
+    return [face_id for face_id in faces_of_group(results, group) if face_id not in disputed]
+
+
+def _group_crops(results: Results, members: list[str], group: str, size: int) -> dict[str, bytes]:
     """Returns crops of the group's most typical faces, passing over any that cannot be used."""
     crops: dict[str, bytes] = {}
-    reason = "its faces are no longer in the results"
-    for face_ids in batched(faces_of_group(results, group), _FACES_A_SEARCH, strict=False):
+    reason = "its faces are no longer in the results, or reviews say otherwise"
+    for face_ids in batched(members, _FACES_A_SEARCH, strict=False):
         faces = _find_faces(results, list(face_ids))
         for copies in filter(None, map(faces.get, face_ids)):
             try:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Self
 
 from oneshot_dist.commands.people.erase.identity import Subject, identify
@@ -18,6 +19,7 @@ from oneshot_dist.formats.model.uses import KINDS, Kind, Place, Uses, holds
 from oneshot_dist.formats.model.version import Model, ModelManifest, changing
 from oneshot_dist.formats.results.erase import Likeness, count_tags, scrub_results
 from oneshot_dist.formats.results.run import running
+from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.formats.shards.erase import count_photos, scrub_shards
 from oneshot_dist.formats.shards.shard_set import Shards
 from oneshot_dist.messages import notice
@@ -114,7 +116,9 @@ class Erasure:
                     place.url: scrub_shards(Shards.open(place), Tombstones(root, [tombstone]))
                     for place in targets.places["shards"]
                 },
-                "model_versions_rewritten": scrub_versions(root, tombstone, claim),
+                "model_versions_rewritten": scrub_versions(
+                    root, tombstone, claim, _marked_faces(root, targets.places["results"])
+                ),
                 "checkpoints_removed": had_checkpoints,
                 **targets.report(),
                 "not_erased": [
@@ -196,6 +200,18 @@ class Erasure:
                 if is_recorded:  # Results that the user only named may be another model's.
                     run.apply_tombstones(model, already_removed=ids)
                 return faces
+
+
+def _marked_faces(root: Location, places: list[Location]) -> set[str]:
+    """Returns the faces that these results take for an erased person's, if the model has learnt."""
+    if not any(version.manifest.learnt for version in Model.versions(root)):
+        return set()
+    face_ids = set()
+    for results in map(Results.open, places):
+        for bucket, absent in product(results.buckets, (False, True)):
+            rows = results.read(bucket, ["path", "status", "face_id", "never_index"], absent=absent)
+            face_ids.update(rows["face_id"].filter(rows["never_index"]).to_pylist())
+    return face_ids
 
 
 def _kind_of(place: Location) -> Kind | None:

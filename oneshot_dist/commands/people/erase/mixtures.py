@@ -7,8 +7,11 @@ it is removed, and the people in it who are not being erased get back the classe
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import pyarrow.compute as pc
+
 from oneshot_dist.formats.model.tombstones import Tombstone, Tombstones
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.tables import read_table
 
 
 class Separation(NamedTuple):
@@ -59,6 +62,23 @@ class Mixtures:
         unaffected = {old: new for old, new in merged.items() if new not in without_class}
         remaining = {old: new for old, new in (unaffected | still_merged).items() if old not in self._erased}
         return Separation(removed, restored, remaining)
+
+    def crops_added_while_merged(self, versions: list[Model]) -> set[bytes]:
+        """Returns the crops that the partners have only in mixed versions, since those may be of either."""
+        if not self._partners:
+            return set()
+        crops: dict[bool, set[bytes]] = {True: set(), False: set()}
+        files = {
+            (file.path, bool(self.separate(model).removed_rows)): file
+            for model in versions
+            for file in model.manifest.enrolled
+        }
+        for (_, is_mixed), file in files.items():
+            photos = read_table(versions[0].root, file).filter(
+                pc.field("person_id").isin(list(self._partners))
+            )
+            crops[is_mixed].update(photos["jpeg"].to_pylist())
+        return crops[True] - crops[False]
 
     def _joined_in(self, model: Model) -> set[str]:
         """Returns every id in this version's merges that involve the erased person."""

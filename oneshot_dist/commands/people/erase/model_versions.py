@@ -13,7 +13,7 @@ from oneshot_dist.commands.people.erase.mixtures import Mixtures, Separation
 from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import Claim
-from oneshot_dist.formats.model.classes import Chunk
+from oneshot_dist.formats.model.classes import Chunk, ClassArrays
 from oneshot_dist.formats.model.learnt import Learnt
 from oneshot_dist.formats.model.tombstones import Tombstone
 from oneshot_dist.formats.model.version import PEOPLE, Model, ModelManifest
@@ -24,14 +24,16 @@ _VERSION_FOLDER = re.compile(r"versions/[0-9a-f]{16}/")
 _BLANK_PERSON = {"photos": 0, "low_shot": True, "seen": False, "enrolment": "", "labels": []}
 
 
-def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
+def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim, face_ids: set[str]) -> int:
     """Removes the person from every version, and returns how many versions held them.
 
     Their rows stay, as zeros, so that no one else's class number changes. `claim` is the caller's sole right
     to change the model: files are deleted here that any other change would be reading or about to commit.
+    `face_ids` are faces in archives that may be the person's, and so must be nobody's views.
     """
     versions, log = list(Model.versions(root)), CommitLog(root, ModelManifest)
-    scrubber, mixtures = _Scrubber(root, tombstone.ids), Mixtures(versions, tombstone)
+    mixtures = Mixtures(versions, tombstone)
+    scrubber = _Scrubber(root, tombstone.ids, mixtures.crops_added_while_merged(versions), face_ids)
     held, in_use = 0, set()
     while versions:
         # The newest goes first, so that if this is stopped, each version still to do has its history intact.
@@ -52,8 +54,10 @@ def scrub_versions(root: Location, tombstone: Tombstone, claim: Claim) -> int:
 class _Scrubber:
     """Rewrites a version's files. Versions share files, so each is rewritten only once."""
 
-    def __init__(self, root: Location, ids: list[str]) -> None:
+    def __init__(self, root: Location, ids: list[str], crops: set[bytes], face_ids: set[str]) -> None:
         self._root, self._ids = root, ids
+        self._crops, self._face_ids = pa.array(crops, pa.binary()), pa.array(face_ids, pa.string())
+        self._learnt: dict[str, Learnt | None] = {}
         self._tables: dict[str, StoredFile] = {}
         self._people_counts: dict[str, int] = {}
         self._chunks: dict[str, Chunk] = {}
@@ -62,6 +66,7 @@ class _Scrubber:
         manifest, ids = model.manifest, self._ids
         rows = np.union1d(model.rows_of(ids), separation.removed_rows).astype(np.int64)
         is_other_person, is_other_row = ~pc.field("person_id").isin(ids), ~pc.field("row").isin(rows)
+        is_other_person &= ~pc.field("jpeg").isin(self._crops)
         changes: dict[str, object] = {
             "erased": sorted({*manifest.erased, *ids}),
             "merged": separation.merged,
@@ -77,15 +82,31 @@ class _Scrubber:
                 "people": self._people(manifest.people, rows),
                 "references": [self._filtered(file, is_other_row) for file in manifest.references],
             }
-            if manifest.learnt:
-                changes["learnt"] = self._learnt(manifest.learnt, rows)
+        if manifest.learnt and (learnt := self._without_views(manifest.learnt, rows)) != manifest.learnt:
+            changes |= {"learnt": learnt, "gallery": fingerprint(manifest.gallery, ids)}
         return manifest.model_copy(update=changes)
 
-    def _learnt(self, learnt: Learnt, rows: np.ndarray) -> Learnt:
-        """A learnt row stays, as zeros, like the class's own."""
-        places = np.flatnonzero(np.isin(read_table(self._root, learnt.classes)["row"], rows))
-        views = self._filtered(learnt.views, ~pc.field("row").isin(rows))
-        return Learnt(views=views, classes=learnt.classes, arrays=self._chunk(learnt.arrays, places))
+    def _without_views(self, learnt: Learnt, rows: np.ndarray) -> Learnt | None:
+        """Drops all that these classes learnt, and any class that learnt from one of the person's faces.
+
+        The next `learn` gives such a class its other views again.
+        """
+        if learnt.views.path not in self._learnt:
+            views, classes = (read_table(self._root, file) for file in (learnt.views, learnt.classes))
+            is_theirs = pc.field("face_id").isin(self._face_ids) & pc.field("vector").is_valid()
+            rows = np.union1d(rows, views.filter(is_theirs)["row"])
+            is_kept, kept_views = ~np.isin(classes["row"], rows), views.filter(~np.isin(views["row"], rows))
+            kept: Learnt | None = learnt
+            if not len(kept_views):
+                kept = None
+            elif len(kept_views) < len(views):
+                # Learnt rows have no photo vectors, so every other array has a row for each class.
+                arrays = (array[is_kept] if len(array) else array for array in learnt.arrays.read(self._root))
+                kept = Learnt.write(
+                    self._root, _new_folder(), kept_views, classes.filter(is_kept), ClassArrays(*arrays)
+                )
+            self._learnt[learnt.views.path] = kept
+        return self._learnt[learnt.views.path]
 
     def _filtered(self, file: StoredFile, wanted: pc.Expression) -> StoredFile:
         return self._rewritten(file, lambda table: table.filter(wanted))
