@@ -53,6 +53,12 @@ def ingest(
         ),
     ],
     out: Annotated[str, out_option("the shards go")],
+    labels: Annotated[
+        str | None, typer.Option(help="metadata: take names from the photos' face regions and PersonInImage.")
+    ] = None,
+    embedder: Annotated[
+        str | None, typer.Option(help="What checks those names: sface (default), an ONNX file, or none.")
+    ] = None,
     detector: Annotated[
         str | None, typer.Option(help="yunet (default), a YuNet file, or none for crops.")
     ] = None,
@@ -62,7 +68,16 @@ def ingest(
     size: Annotated[int | None, typer.Option(help="Side of the crops in pixels (default 112).")] = None,
 ) -> None:
     """Turn labelled photos into aligned WebDataset shards."""
-    launch.from_flags("ingest", source=source, out=out, detector=detector, face=face, size=size)
+    launch.from_flags(
+        "ingest",
+        source=source,
+        out=out,
+        labels=labels,
+        embedder=embedder,
+        detector=detector,
+        face=face,
+        size=size,
+    )
 
 
 @app.command()

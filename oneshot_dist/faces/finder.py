@@ -50,7 +50,10 @@ class FaceFinder:
 
     def enrolment_jpeg(self, photo: np.ndarray, choice: FaceChoice) -> bytes:
         """Returns the labelled face's crop as it is stored, or refuses an unrecognisable face."""
-        face = self._labelled(photo, choice)
+        return self.jpeg_of(photo, self._labelled(photo, choice))
+
+    def jpeg_of(self, photo: np.ndarray, face: Faces) -> bytes:
+        """Does what `enrolment_jpeg` does, for one face that has already been found."""
         crop = self.crop(photo, face.landmarks[0])
         if self._detector:
             _require_recognisable(crop, face)

@@ -47,7 +47,9 @@ def decode_with_orientation(data: bytes) -> tuple[np.ndarray, int]:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            orientation = _orientation(image)
+            # A HEIC's decoder turns it upright, and then resets its orientation.
+            orientation = image.info.get("original_orientation")
+            orientation = orientation if orientation in _TURNS else _orientation(image)
             image.load()  # Pillow turns a TIFF upright by itself as it loads.
             turn = _TURNS.get(_orientation(image))
             return _to_rgb(image if turn is None else image.transpose(turn)), orientation

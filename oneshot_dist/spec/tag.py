@@ -21,7 +21,9 @@ class TagSpec(Settings):
     version: PositiveInt | None = Field(None, description="The model's version; else its latest")
     limit: PositiveInt | None = Field(None, description="Score at most this many files")
     deadline: str | None = Field(None, description="When to stop: a duration (5h30m) or a time (06:00)")
-    backfill: NonNegativeInt = Field(1_000_000, description="Most old files to score again for a newer model")
+    backfill: NonNegativeInt = Field(
+        1_000_000, description="Most old files to score again for a newer model, or to read the metadata of"
+    )
     index: bool | None = Field(
         None, description="Keep a vector of every face, or delete them all; else as the last run left it"
     )

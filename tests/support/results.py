@@ -24,6 +24,7 @@ FACE = {
     "stamp": "",
     "ctime": 0,
     "detector": "unstated",
+    "sidecars_read": "",
     "landmarks": [0.0] * 10,
     "left": 10,
     "top": 20,

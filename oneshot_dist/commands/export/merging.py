@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from oneshot_dist.commands.export.regions import Face
-from oneshot_dist.commands.export.xmp import Xmp
+from oneshot_dist.files.metadata.regions import Face, Label
+from oneshot_dist.files.metadata.xmp import Xmp
+from oneshot_dist.files.names import name_key
 
 
 class Clash(NamedTuple):
@@ -42,10 +43,8 @@ def merged(
     for face in faces:
         on_face = [[label for label in found if label.is_on(face)] for found in labels]
         # The nearest document that says who this is decides.
-        deciding = next(
-            (found for found in on_face if any(label.name or label.face_id for label in found)), []
-        )
-        if contrary := [label for label in deciding if label.contradicts(face)]:
+        deciding = next((found for found in on_face if any(label.says_who for label in found)), [])
+        if contrary := [label for label in deciding if _contradicts(label, face)]:
             clashes.append(Clash(face["person"], contrary[0].name))
             continue
         named.append(face)
@@ -55,3 +54,10 @@ def merged(
         return None if result.is_only_ours() else result.to_bytes(), clashes
     result.add(named, needing_regions)
     return result.to_bytes(), clashes
+
+
+def _contradicts(label: Label, face: Face) -> bool:
+    names = [face["person"]]
+    if face["region_name"] and not face["clash"]:  # The results have found it to be one of their aliases.
+        names.append(face["region_name"])
+    return label.says_who and name_key(label.name) not in map(name_key, names)

@@ -10,11 +10,11 @@ from functools import lru_cache
 from itertools import batched
 
 from oneshot_dist.commands.export import vtt
-from oneshot_dist.commands.export.embedded import embedded_xmp
 from oneshot_dist.commands.export.merging import merged
 from oneshot_dist.commands.export.visits import Visit, erased_people, visits
-from oneshot_dist.commands.export.xmp import OUR_ID, Xmp
 from oneshot_dist.errors import OneShotError, OutageError, described
+from oneshot_dist.files.metadata.embedded import embedded_xmp
+from oneshot_dist.files.metadata.xmp import OUR_ID, Xmp
 from oneshot_dist.files.photos import is_photo_name
 from oneshot_dist.files.storage import CONCURRENT_REQUESTS, Location, map_threaded
 from oneshot_dist.formats.results.changes import Erased

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oneshot_dist.commands.export.regions import Face
+from oneshot_dist.files.metadata.regions import Face
 from oneshot_dist.formats.results.changes import WAS_NAMED, Erased, erased_after, touched_rows
 from oneshot_dist.formats.results.columns import without_paths
 from oneshot_dist.formats.results.manifest import ResultsManifest

@@ -1,11 +1,13 @@
-"""Runs `oneshot ingest`, which makes shards from labelled photos or from a packed set of crops."""
+"""Runs `oneshot ingest`, which makes shards from labelled photos, an archive's metadata or a packed set."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.commands.ingest.folder import SPILLS, IngestFolder
+from oneshot_dist.commands.ingest.metadata.stage import list_archive, read_embedder, shard_archive
 from oneshot_dist.commands.ingest.packed.pieces import find_packed
 from oneshot_dist.commands.ingest.packed.stage import shard_packed
 from oneshot_dist.commands.ingest.photos import shard_photos
@@ -28,9 +30,13 @@ _FEW_PHOTOS, _FEW_BYTES = 2000, 16 << 20
 def run(spec: IngestSpec) -> dict[str, Any]:
     """Makes the shards, or resumes making them, and returns the command's summary."""
     source, root = Location.of(spec.source), Location.of(spec.out)
-    packed = find_packed(source)
+    packed = [] if spec.labels == "metadata" else find_packed(source)
     if root == source or (root.is_within(source) and not packed):
         raise OneShotError(f"{root}: the shards cannot lie inside the source folder")
+    if spec.labels == "metadata":
+        return _ingest_archive(source, root, spec)
+    if spec.embedder != IngestSpec.model_fields["embedder"].default:
+        raise OneShotError("ingest uses an embedder only to check names from --labels metadata")
     listing = None if packed else list_source(source)
     # Packed crops are never searched for faces; a detector given with them is kept for tagging.
     detector = read_detector(spec.detector or ("none" if packed else "yunet"))
@@ -39,13 +45,38 @@ def run(spec: IngestSpec) -> dict[str, Any]:
         len(listing.photos) <= _FEW_PHOTOS if listing else sum(file.size for file in packed) <= _FEW_BYTES
     )
     folder = IngestFolder(root, inputs, is_small)
-    stats = None
+
+    def write_shards() -> tuple[pa.Array, list[Shard]]:
+        if listing:
+            return shard_photos(listing, folder, spec, detector)
+        return shard_packed(packed, folder, spec.size)
+
+    return _complete(folder, write_shards, spec, inputs, detector)
+
+
+def _ingest_archive(source: Location, root: Location, spec: IngestSpec) -> dict[str, Any]:
+    photos = list_archive(source)
+    detector, embedder = read_detector(spec.detector or "yunet"), read_embedder(spec.embedder)
+    models = [file and sha256(file) for file in (detector, embedder)]
+    inputs = fingerprint(spec.labels, photos.to_pydict(), models, spec.size)
+    folder = IngestFolder(root, inputs, len(photos) <= _FEW_PHOTOS)
+    return _complete(
+        folder, lambda: shard_archive(photos, folder, spec, detector, embedder), spec, inputs, detector
+    )
+
+
+def _complete(
+    folder: IngestFolder,
+    write_shards: Callable[[], tuple[pa.Array, list[Shard]]],
+    spec: IngestSpec,
+    inputs: str,
+    detector: bytes | None,
+) -> dict[str, Any]:
+    """Writes the shards unless they are finished already. `write_shards` returns the people's names too."""
+    source, root, stats = Location.of(spec.source), folder.root, None
     if not (root / MANIFEST).is_file():
         with folder.working():
-            if listing:
-                names, shards = shard_photos(listing, folder, spec, detector)
-            else:
-                names, shards = shard_packed(packed, folder, spec.size)
+            names, shards = write_shards()
             stats = count_shards(root, shards, names)
             if not any(shard.images for shard in shards):
                 raise _nothing_usable(source, stats.skipped_photos)

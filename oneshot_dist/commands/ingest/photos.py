@@ -21,12 +21,12 @@ def shard_photos(
         {"key": key, "label": labels[name], "path": entry.url, "size": entry.size}
         for key, (entry, name) in enumerate(listing.photos)
     ]
-    tasks = _split_into_shards(pa.Table.from_pylist(rows))
+    tasks = split_into_shards(pa.Table.from_pylist(rows))
     shards = folder.write_shards(_WORKER, (folder.root, spec, detector), tasks)
     return pa.array(listing.names, pa.string()), shards
 
 
-def _split_into_shards(photos: pa.Table) -> pa.Table:
+def split_into_shards(photos: pa.Table) -> pa.Table:
     """Returns a row for each shard. Photos are shuffled, so that any run of samples makes a fair batch."""
     size = int(np.clip(len(photos) // _SHARDS_WANTED, SHARD_PHOTOS[0], SHARD_PHOTOS[-1]))
     # RandomState's streams never change, so a run resumed under a newer NumPy makes the same shards.

@@ -16,7 +16,15 @@ from oneshot_dist.commands.tag.spill import Spill
 from oneshot_dist.formats.model.version import Model
 from oneshot_dist.formats.results.bucket_tasks import map_buckets
 from oneshot_dist.formats.results.changes import differences
-from oneshot_dist.formats.results.columns import LISTED, MATCHES, as_mask, conformed, is_among
+from oneshot_dist.formats.results.columns import (
+    LISTED,
+    MATCHES,
+    NAME_LABELS,
+    as_mask,
+    conformed,
+    has_names,
+    is_among,
+)
 from oneshot_dist.formats.results.manifest import Part, ResultsManifest
 from oneshot_dist.formats.results.parts import INDEXING_COLUMNS, can_be_indexed, galleries_of, read_part
 from oneshot_dist.formats.results.run import Run
@@ -24,7 +32,7 @@ from oneshot_dist.formats.results.snapshot import PartPaths, Results
 from oneshot_dist.formats.results.tags import NameResolver
 from oneshot_dist.formats.tables import with_column
 
-_FACE_COLUMNS = ["path", "member", "status", "face_id", "width", "quality"]
+_FACE_COLUMNS = ["path", "member", "status", "face_id", "width", "quality", *NAME_LABELS]
 
 
 def plan_backfill(
@@ -150,7 +158,9 @@ def _update_matches(
         )
         return resolver.decide(rows if is_chosen.all() else rows.filter(is_chosen))
 
-    results.note(differences(decided(old, is_beaten), decided(new, is_beaten)))
+    # A new match for one face can change which face of its picture a caption names.
+    may_differ = is_beaten | (has_names(faces) & stored.of_rows(_any_of_file(stored, is_beaten)))
+    results.note(differences(decided(old, may_differ), decided(new, may_differ)))
     is_finished = is_matched & ~stored.of_rows(_any_of_file(stored, needs_worker))
     return needs_worker, tally(decided(new, is_finished), rescored=True)
 

@@ -68,7 +68,8 @@ def pending_files(listed: pa.Table, stored: pa.Table, settings: SearchSettings) 
     is_same_ctime = is_same("ctime") | lists_no_ctime
     is_unedited = is_same("size") & is_same("stamp") & (is_same_ctime | stored_no_ctime)
     is_same_extras = as_mask(pc.equal(joined(listed["extras"]), joined(stored["extras"])))
-    is_relisted = ~(is_unedited & is_same_ctime & is_same_extras)
+    is_same_sidecars = as_mask(pc.equal(listed["sidecars"].fill_null(""), stored["sidecars"].fill_null("")))
+    is_relisted = ~(is_unedited & is_same_ctime & is_same_extras & is_same_sidecars)
 
     is_settled = as_mask(
         pc.less_equal(stored["state"], STATE_DONE if settings.retry_failed else STATE_FAILED)
@@ -85,4 +86,6 @@ def _digest(listed: pa.Table, detector: str) -> str:
     for column in ("size", "ctime"):
         digest.update(listed[column].to_numpy())
     digest.update(byte_span(joined(listed["path"], listed["stamp"], listed["extras"], "")))
+    if listed["sidecars"].null_count < len(listed):
+        digest.update(byte_span(joined(listed["sidecars"], "")))
     return digest.hexdigest()[:32]

@@ -78,7 +78,11 @@ class Counts:
 
     def summary(self) -> dict[str, int]:
         files = "scored", "rescored", "moved", "unchanged", "failed", "kept", "removed", "left"
-        return {name: self.of[name] for name in (*files, "unreadable_folders", "faces", "named", "review")}
+        faces = "faces", "named", "review", "clashes"
+        return {
+            name: self.of[name]
+            for name in (*files, "unreadable_folders", *faces, "metadata_read", "metadata_left")
+        }
 
 
 def tally(rows: pa.Table, rescored: bool) -> Counter[str]:
@@ -94,6 +98,7 @@ def tally(rows: pa.Table, rescored: bool) -> Counter[str]:
         ("faces", pc.is_valid(rows["face_id"])),
         ("named", pc.is_valid(rows["person_id"])),
         ("review", pc.equal(rows["decision"], "review")),
+        ("clashes", pc.is_valid(rows["clash"])),
         ("agreed", pc.equal(rows["candidate_id"], rows["ntuple_candidate_id"])),
     ):
         counts[key] = pc.sum(flags, min_count=0).as_py()

@@ -128,7 +128,9 @@ class FaceIdentities:
     def _missed_decided_faces(self, found: list[Face], old_faces: list[Face]) -> list[Face]:
         """Returns the faces with decisions that a new detector did not find in the same bytes."""
         file, found_ids = found[0], {row["face_id"] for row in found}
-        of_the_file = {name: file[name] for name in ("size", "stamp", "ctime", "extras", "detector")}
+        of_the_file = {
+            name: file[name] for name in ("size", "stamp", "ctime", "extras", "sidecars", "detector")
+        }
         return [
             old | of_the_file
             for old in old_faces

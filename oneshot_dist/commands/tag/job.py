@@ -3,6 +3,7 @@
 import tempfile
 import time
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from oneshot_dist.commands.tag.counts import Counts
 from oneshot_dist.commands.tag.deadline import seconds_until
 from oneshot_dist.commands.tag.planning import Planner, TagPlan
 from oneshot_dist.commands.tag.queue import Queue
+from oneshot_dist.commands.tag.relabelling import UNREAD, find_unread, relabel_files
 from oneshot_dist.commands.tag.scoring import score
 from oneshot_dist.commands.tag.spill import Listing, Spill
 from oneshot_dist.errors import OneShotError, PartlyFailedError
@@ -26,6 +28,7 @@ from oneshot_dist.formats.results.index import set_indexing
 from oneshot_dist.formats.results.run import Run, running
 from oneshot_dist.formats.results.snapshot import Results
 from oneshot_dist.messages import notice
+from oneshot_dist.recognize.calibration.captions import caption_margins
 from oneshot_dist.recognize.detector_choice import DetectorChoice
 from oneshot_dist.spec.tag import TagSpec
 
@@ -47,11 +50,13 @@ def run(spec: TagSpec) -> dict[str, Any]:
     ):
         results, counts, scratch = tag_run.results, Counts(registry), Path(scratch_folder)
         unreadable_folders: list[str] = []
-        listing = Listing(scratch, list_corpus(corpus, [root, model.root], unreadable_folders))
+        listing = Listing(scratch, partial(list_corpus, corpus, [root, model.root], unreadable_folders))
         if not listing.files:
             raise OneShotError(f"{corpus}: no photos found")
         model.record_use("results", root)
-        tag_run.adopt(model, spec.min_face)
+        tag_run.adopt(
+            model, spec.min_face, caption_margins(model.manifest.threshold, int(model.is_active.sum()))
+        )
         set_indexing(results, spec.index, spec.index_days, model.manifest.embedder_id)
         prune_feed(results, spec.feed_days)
 
@@ -68,15 +73,13 @@ def run(spec: TagSpec) -> dict[str, Any]:
         counts.unchanged(max(0, plan.listed - plan.moved - rematched - counts.of["left"]))
 
         committer = Committer(tag_run, model, counts, spec.commit_seconds)
-        score(
-            Queue(results, plan.pending, to_rescore, spec),
-            committer,
-            results,
-            model,
-            detector_choice,
-            spec,
-            end,
-        )
+        queue = Queue(results, plan.pending, to_rescore, spec)
+        score(queue, committer, results, model, detector_choice, spec, end)
+
+        unread = Spill(scratch, UNREAD)
+        beyond_budget = find_unread(results, plan.pending, queue.backfill_left, unread)
+        plan.overwritten |= relabel_files(tag_run, model, unread, counts, end)
+        counts.of["metadata_left"] = beyond_budget + unread.rows.total() - counts.of["metadata_read"]
         _tidy_up(tag_run, plan, committer)
         summary = counts.summary() | {
             "run": results.manifest.run,

@@ -18,6 +18,7 @@ from oneshot_dist.files.photos import valid_text
 from oneshot_dist.files.spreadsheet import open_csv, read_header, resolve_path
 from oneshot_dist.files.storage import FileStatus, Location, file_statuses
 from oneshot_dist.formats.results.columns import LISTED
+from oneshot_dist.formats.tables import with_column
 
 BATCH = 100_000
 
@@ -48,7 +49,10 @@ def files_table(statuses: list[FileStatus]) -> pa.Table:
     """Converts what storage says of one or more files to `LISTED`."""
     paths = [valid_text(status[0]) for status in statuses]
     sizes, stamps, ctimes = ([status[field] for status in statuses] for field in (1, 2, 3))
-    return pa.table([paths, sizes, stamps, ctimes, pa.nulls(len(paths), EXTRAS)], schema=LISTED)
+    return pa.table(
+        [paths, sizes, stamps, ctimes, pa.nulls(len(paths), EXTRAS), pa.nulls(len(paths), pa.string())],
+        schema=LISTED,
+    )
 
 
 def without_rows(table: pa.Table, unwanted: pa.Array | pa.ChunkedArray) -> pa.Table:
@@ -127,7 +131,8 @@ def _files(rows: pa.Table, extras: pa.Array, file: Location) -> pa.Table:
     paths = _paths(_text(_column(rows, _PATH)), _text(_column(rows, _BUCKET)), file)
     sizes = _sizes(_column(rows, _SIZE), file)
     stamps = pc.ascii_trim(_text(_column(rows, _STAMP)), '"')
-    files = pa.table([paths, sizes, stamps, np.zeros(len(rows), np.int64), rows["our extras"]], schema=LISTED)
+    ctimes, sidecars = np.zeros(len(rows), np.int64), pa.nulls(len(rows), pa.string())
+    files = pa.table([paths, sizes, stamps, ctimes, rows["our extras"], sidecars], schema=LISTED)
     return without_rows(files, pc.ends_with(paths, "/"))  # This is how S3 shows a folder.
 
 
@@ -181,5 +186,5 @@ def _completed(files: pa.Table) -> pa.Table:
     is_complete = pc.field("size").is_valid() & pc.field("stamp").is_valid()
     lacking = files.filter(~is_complete)
     found = files_table(file_statuses(list(map(Location, lacking["path"].to_pylist()))))
-    found = found.drop_columns("extras").append_column("extras", lacking["extras"])
+    found = with_column(found, "extras", lacking["extras"])
     return pa.concat_tables([files.filter(is_complete), found])

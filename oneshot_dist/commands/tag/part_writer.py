@@ -30,6 +30,7 @@ from oneshot_dist.formats.results.columns import (
     joined,
     without_paths,
 )
+from oneshot_dist.formats.results.erased_names import Redactor
 from oneshot_dist.formats.results.index import vectors_of_features
 from oneshot_dist.formats.results.manifest import Changes, Part
 from oneshot_dist.formats.results.parts import only_where, write_part
@@ -61,7 +62,7 @@ class PartWriter:
     def __init__(self, resources: WorkerResources, results: Results, model: Model, detector: str) -> None:
         self._results, self._model, self._detector = results, model, detector
         self._person_ids = model.people(["person_id"])["person_id"].combine_chunks()
-        self._resolver = NameResolver(results)
+        self._resolver, self._redact = NameResolver(results), Redactor(results)
         decisions = results.decisions()
         self._identities = FaceIdentities(decisions, model.manifest.crop_size)
         self._unsigned_ids = decisions["face_id"].filter(decisions["signature"].is_null())
@@ -78,7 +79,7 @@ class PartWriter:
         if is_rescored:
             rows = self._with_unchanged_matches(rows, old)
         else:
-            rows = self._identities.with_earlier_ids(_as_searched_now(rows), earlier)
+            rows = self._redact(self._identities.with_earlier_ids(_as_searched_now(rows), earlier))
 
         decided = self._resolver.decide(rows)
         part, notes = self._write(rows, differences(self._resolver.decide(old), decided))

@@ -27,6 +27,7 @@ class Queue:
         searched = min(to_search.rows.total(), spec.limit or math.inf)
         rescored = min(to_rescore.rows.total(), spec.backfill, (spec.limit or math.inf) - searched)
         self._sources = (to_search, int(searched), False), (to_rescore, int(rescored), True)
+        self.backfill_left = spec.backfill - int(rescored)
         self.files = self._unsent = int(searched + rescored)
         self._block_seconds = min(_BLOCK_SECONDS, spec.commit_seconds / 4)
         self._seconds_a_file: float | None = None

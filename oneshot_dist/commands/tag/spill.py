@@ -1,19 +1,24 @@
 """Holds a table of any length on the local disk, in numbered partitions that are read one at a time."""
 
 import re
+import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oneshot_dist.files.metadata.sidecars import describe_sidecars, family
 from oneshot_dist.files.tars import TAR_SUFFIXES
 from oneshot_dist.formats.results.columns import LISTED, path_hashes, split_by_hash
+from oneshot_dist.formats.tables import with_column
 
 _LISTING_PARTITIONS = 256  # Bucket counts are powers of two, so any count up to this divides it.
+_HASHED = LISTED.append(pa.field("hash", pa.uint32()))
 _TAR = f"({'|'.join(map(re.escape, TAR_SUFFIXES))})$"
+_FAMILY_PARTITIONS = 64
 _BYTES_AN_IMAGE = 32 << 10
 _ROWS_A_SPLIT = 400_000  # Each split writes to every partition, so fewer and larger ones are faster.
 
@@ -41,6 +46,9 @@ class Spill:
         for partition, table in groups:
             self.add(partition, table)
 
+    def delete(self) -> None:
+        shutil.rmtree(self._folder)
+
     def read(self, partition: int) -> pa.Table:
         if partition not in self.rows:
             return self._empty
@@ -51,8 +59,12 @@ class Spill:
 class Listing:
     """A corpus's files, which can be read by bucket however many buckets they turn out to need."""
 
-    def __init__(self, scratch: Path, tables: Iterable[pa.Table]) -> None:
-        self._spill = Spill(scratch, LISTED.append(pa.field("hash", pa.uint32())))
+    def __init__(
+        self, scratch: Path, list_files: Callable[[Callable[[pa.Table], None]], Iterable[pa.Table]]
+    ) -> None:
+        """`list_files` yields the files, and passes the sidecars among them to its argument."""
+        self._spill, sidecars = Spill(scratch, _HASHED), Spill(scratch, LISTED)
+        tables = list_files(lambda found: sidecars.add_all(_by_family(found)))
         self.extra_columns: dict[str, None] = {}  # in the order in which they were first seen
         self.images = 0  # an estimate, in which a tar counts for the images that it may hold
         for files in _joined_up(tables):
@@ -67,6 +79,26 @@ class Listing:
             for extras in files["extras"].chunks:
                 self.extra_columns |= dict.fromkeys(extras.keys.unique().to_pylist())
         self.files = self._spill.rows.total()
+        if sidecars.rows:
+            self._add_sidecars(scratch, sidecars)
+
+    def _add_sidecars(self, scratch: Path, sidecars: Spill) -> None:
+        """Joins files to their sidecars a partition at a time, since a listing comes in no order."""
+        families = Spill(scratch, _HASHED)
+        for files in _joined_up(map(self._spill.read, self._spill.rows)):
+            families.add_all(_by_family(files))
+        self._spill.delete()
+        self._spill = Spill(scratch, _HASHED)
+
+        def described(partition: int) -> pa.Table:
+            files = families.read(partition)
+            if partition not in sidecars.rows:
+                return files
+            return with_column(files, "sidecars", describe_sidecars(files["path"], sidecars.read(partition)))
+
+        for files in _joined_up(map(described, families.rows)):
+            self._spill.add_all(split_by_hash(files, files["hash"].to_numpy(), _LISTING_PARTITIONS))
+        families.delete()
 
     def read(self, bucket: int, buckets: int) -> pa.Table:
         """Returns a bucket's files, with the `hash` of each one's path."""
@@ -77,6 +109,10 @@ class Listing:
             if buckets <= _LISTING_PARTITIONS
             else files.filter(files["hash"].to_numpy() % buckets == bucket)
         )
+
+
+def _by_family(files: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    return split_by_hash(files, path_hashes(family(files["path"])), _FAMILY_PARTITIONS)
 
 
 def _joined_up(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

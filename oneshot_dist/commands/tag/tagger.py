@@ -20,6 +20,7 @@ from torch import Tensor
 
 from oneshot_dist.commands.tag.appearances import appearances
 from oneshot_dist.commands.tag.blocks import stored_rows
+from oneshot_dist.commands.tag.file_labels import add_labels, mark_as_read, read_photo_metadata
 from oneshot_dist.commands.tag.queue import file_weights
 from oneshot_dist.errors import BadImageError
 from oneshot_dist.execution.workers import WorkerResources
@@ -27,6 +28,7 @@ from oneshot_dist.faces.detect.geometry import Faces
 from oneshot_dist.faces.finder import WHOLE_IMAGE
 from oneshot_dist.faces.recrop import recrop
 from oneshot_dist.files.media import Image, file_hash, is_tar, read_images
+from oneshot_dist.files.metadata.reader import PhotoMetadata
 from oneshot_dist.files.video import is_video, sampled_frames
 from oneshot_dist.formats.results.columns import DETECTIONS, LISTED, run_bounds
 from oneshot_dist.formats.results.index import decode_vectors
@@ -82,15 +84,21 @@ class Tagger:
 
     def _search_files(self, files: list[Row]) -> Iterator[Found]:
         files = [file | {"detector": self._detector_choice.name} for file in files]
+        for file in files:
+            mark_as_read(file)
         for group in self._groups(self._images([file for file in files if not is_video(file["path"])])):
             with self._timed("detect"):
                 detected = self._extractor.detect([data for _, (_, data) in group])
             with self._timed("embed"):
                 embedded = self._extractor.embed(detected)
-            for (file, (member, _)), faces in zip(group, embedded, strict=True):
+            for (file, (member, data)), faces in zip(group, embedded, strict=True):
                 if isinstance(faces, EmbeddedFaces) and member is None:
                     file["file_hash"] = faces.detections.content
-                yield _found(file | {"member": member}, faces)
+                metadata = file.pop("metadata", None)
+                rows, features = _found(file | {"member": member}, faces)
+                if isinstance(faces, EmbeddedFaces) and isinstance(data, bytes):
+                    add_labels(rows, metadata or PhotoMetadata.read(data, []))
+                yield rows, features
         for file in files:
             if is_video(file["path"]):
                 with self._timed("video"):
@@ -103,7 +111,10 @@ class Tagger:
         def read(file: Row) -> Any:
             images = read_images(file["path"], file["size"])
             if not is_tar(file["path"]):
-                return list(images)
+                ((_, data),) = photo = list(images)
+                if isinstance(data, bytes):  # Its sidecars are read here, so that the search never waits.
+                    file["metadata"] = read_photo_metadata(file, data)
+                return photo
             file["file_hash"] = file_hash(file["path"])
             return images
 

@@ -73,8 +73,9 @@ def read_changes(results: Results, since: int) -> Iterator[pa.Table]:
         retracted = pa.concat_tables([resolver.tags(rows[:0]), retracted], promote_options="default")
         yield _with_constant(retracted, "change", "retracted")
     for notes, rows in touched_rows(results, since):
-        added = rows.filter(is_among(_keys(rows, _ROW), _keys(notes, _ROW))) if since else rows
-        yield _with_constant(resolver.tags(added), "change", "added")
+        tags = resolver.tags(rows)
+        added = tags.filter(is_among(_keys(tags, _ROW), _keys(notes, _ROW))) if since else tags
+        yield _with_constant(added, "change", "added")
 
 
 def require_feed(results: Results, since: int) -> None:

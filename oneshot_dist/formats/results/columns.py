@@ -17,6 +17,7 @@ LISTED = pa.schema(
         "stamp": pa.string(),
         "ctime": pa.int64(),  # when a disk last changed the file in any way, or 0 if that is not known
         "extras": pa.map_(pa.string(), pa.string()),  # a manifest's other cells that are not empty, if any
+        "sidecars": pa.string(),  # as `describe_sidecars` gives them, or null if the file has none
     }
 )
 # Detections, matches and the index have the same rows: one for each face, and one for each file or tar
@@ -46,10 +47,11 @@ DETECTIONS = pa.schema(
         "moment": pa.float64(),  # the time of the frame that the box and the score are from
         "quality": pa.float32(),  # null if no detector found the face, or if it was stored unmeasured
         "signature": pa.binary(),  # a perceptual hash, which survives saving the picture again
+        "sidecars_read": pa.string(),  # `sidecars` or "" when the metadata was read, or null if it never was
         "captured": pa.string(),  # when the picture was taken, in ISO 8601, if the file says
         "caption": pa.string(),
         "persons_in_image": pa.list_(pa.string()),  # the names that the file's own metadata lists
-        "region_name": pa.string(),  # the name in a region that a human drew on this face
+        "region_name": pa.string(),  # the name in a region that a human drew on this face, or "" if removed
         "never_index": pa.bool_(),  # true if the face may be that of someone who was erased
     }
 )
@@ -65,12 +67,14 @@ MATCHES = pa.schema(
         "ntuple_score": pa.float32(),
     }
 )
+NAME_LABELS = ["caption", "persons_in_image", "region_name"]
+LABELS = ["sidecars_read", "captured", *NAME_LABELS]  # all that comes from a file's metadata
 INDEX = pa.schema({"vector": pa.binary()})
 ROWS = pa.unify_schemas([DETECTIONS, MATCHES])
 INDEXED_ROWS = pa.unify_schemas([ROWS, INDEX])
 
 # The paths table has a row for each file, so that a run can be planned without reading any face.
-_OF_A_FILE = [*LISTED.names, "file_hash", "detector"]
+_OF_A_FILE = [*LISTED.names, "file_hash", "detector", "sidecars_read"]
 PATHS = pa.schema([*map(DETECTIONS.field, _OF_A_FILE), ("rows", pa.int32()), ("state", pa.int8())])
 STATE_DONE, STATE_FAILED, STATE_UNREADABLE, STATE_GONE = range(4)  # A file has the worst of its rows' states.
 
@@ -86,6 +90,8 @@ DECISIONS = pa.schema(
         *((name, pa.string()) for name in ("decision", "person_id", "name")),
     ]
 )
+
+ALIASES = pa.schema({"person_id": pa.string(), "name": pa.string()})
 
 DONE = ("ok", "no_faces")  # the statuses of an image that was searched
 GONE = "gone"  # the status of a row that hides a deleted file's older ones
@@ -111,6 +117,17 @@ def paths_table(rows: pa.Table) -> pa.Table:
     )
     files = rows.select(_OF_A_FILE).take(bounds[:-1])
     return pa.table([*files.columns, np.diff(bounds), np.maximum.reduceat(states, bounds[:-1])], schema=PATHS)
+
+
+def has_names(rows: pa.Table) -> np.ndarray:
+    """Returns which rows have a label that may hold a name."""
+    return np.logical_or.reduce([as_mask(rows[name].is_valid()) for name in NAME_LABELS])
+
+
+def has_unread_metadata(files: pa.Table) -> np.ndarray:
+    """Returns which rows of a paths table are files whose metadata was never read, or has changed since."""
+    was_searched = as_mask(files["file_hash"].is_valid()) | as_mask(pc.equal(files["state"], STATE_DONE))
+    return was_searched & ~as_mask(pc.equal(files["sidecars_read"], files["sidecars"].fill_null("")))
 
 
 def run_bounds(values: Column) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Removes a person from results: tags, candidates, decisions and vectors."""
+"""Removes a person from results: tags, candidates, decisions, vectors and their name in labels."""
 
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oneshot_dist.files.storage import Location
-from oneshot_dist.formats.results.bucket_tasks import map_buckets
+from oneshot_dist.formats.results.bucket_tasks import map_buckets, update_buckets
 from oneshot_dist.formats.results.changes import differences
-from oneshot_dist.formats.results.columns import INDEXED_ROWS, UNMATCHED, as_mask, is_among
+from oneshot_dist.formats.results.columns import INDEXED_ROWS, UNMATCHED, as_mask, has_names, is_among
+from oneshot_dist.formats.results.erased_names import Redactor, remember_names
 from oneshot_dist.formats.results.groups import forget_groups
 from oneshot_dist.formats.results.index import decode_vectors
 from oneshot_dist.formats.results.manifest import AbsentPart
@@ -55,6 +56,13 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
     is_person, before = pc.field("person_id").isin(ids), NameResolver(results)
     run.spared.clear()
     forget_groups(results)
+    named = [*(naming.people for naming in manifest.namings.values()), manifest.aliases, manifest.decisions]
+    tables = (read_table(results.root, file, ["person_id", "name"]) for file in named if file)
+    names = {name for table in tables for name in table.filter(is_person)["name"].drop_null().to_pylist()}
+    remember_names(results, ids, names)
+    if manifest.aliases:
+        aliases = read_table(results.root, manifest.aliases).filter(~is_person)
+        manifest.aliases = results.write("aliases", aliases)
     for naming in manifest.namings.values():
         naming.people = results.write("people", read_table(results.root, naming.people).filter(~is_person))
         naming.merged = {old: new for old, new in naming.merged.items() if old not in ids and new not in ids}
@@ -62,8 +70,35 @@ def scrub_results(run: Run, ids: list[str], likeness: dict[str, Likeness]) -> in
     person = _Person(ids, likeness.get(manifest.embedder or ""))
     scrub = partial(_scrub_bucket, person=person, before=before, after=NameResolver(results))
     faces = sum(count for _, count in map_buckets(results, scrub, results.buckets))
-    run.commit()
+    scrub_labels(run)
     return faces
+
+
+def scrub_labels(run: Run) -> None:
+    """Commits the removal of erased people's names from every stored label."""
+    results = run.results
+    buckets = [
+        number
+        for number, bucket in enumerate(results.manifest.buckets)
+        if any(part.has_names for part in (*bucket.parts, *bucket.absent))
+    ]
+    run.spared.clear()
+    redact = partial(_redact_bucket, redact=Redactor(results), resolver=NameResolver(results))
+    update_buckets(results, redact, buckets)
+    run.commit()
+
+
+def _redact_bucket(results: Results, bucket: int, redact: Redactor, resolver: NameResolver) -> None:
+    stored = results.manifest.buckets[bucket]
+    for number, absent in enumerate(stored.absent):
+        rows = redact(read_part(results.root, absent, INDEXED_ROWS.names))
+        stored.absent[number] = AbsentPart(**dict(write_part(results.root, rows)), since=absent.since)
+    old = results.read(bucket, INDEXED_ROWS.names)
+    new, is_labelled = redact(old), has_names(old)
+    results.replace(bucket, new)
+    results.note(
+        differences(resolver.decide(old.filter(is_labelled)), resolver.decide(new.filter(is_labelled)))
+    )
 
 
 class _Person(NamedTuple):
@@ -87,7 +122,7 @@ def _scrub_bucket(
     results.replace(bucket, new)  # Even an unchanged bucket may hide older rows of the person.
     is_affected = as_mask(new["never_index"]) | is_among(old["face_id"], before.decided_ids)
     matched, by_ntuple = (is_among(old[f"{prefix}candidate_id"], person.ids) for prefix in ("", "ntuple_"))
-    is_affected |= matched | by_ntuple
+    is_affected |= matched | by_ntuple | has_names(old)
     results.note(differences(before.tags(old.filter(is_affected)), after.tags(new.filter(is_affected))))
     return int(matched.sum())
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from oneshot_dist.formats.lease import Holder
+from oneshot_dist.formats.model.tombstones import Tombstone
 from oneshot_dist.formats.records import Record, StoredFile
 
 DAY = 86_400
@@ -29,6 +30,8 @@ class Part(BaseModel):
     rows: int
     galleries: list[str] = []  # those of its matches
     newest: float | None = None  # when the newest face that could have a vector was tagged
+    has_names: bool = False  # whether any row has a caption, or another label that may hold a name
+    has_unread_metadata: bool = True
 
     @property
     def newest_unindexed(self) -> float | None:
@@ -77,6 +80,7 @@ class GallerySnapshot(BaseModel):
     training: str
     threshold: float | None
     review: float | None
+    caption_margins: list[float] = []  # the threshold's drop for up to 1, 2, 4... people mentioned
     people: StoredFile  # person_id, name, enrolment
     merged: dict[str, str]
 
@@ -99,6 +103,8 @@ class ResultsManifest(Record):
     extra_columns: list[str] = []  # the names in the rows' `extras`
     min_face: int = 0
     namings: dict[str, GallerySnapshot] = {}  # by gallery; the last is current
+    aliases: StoredFile | None = None  # person_id, name
+    erased: list[Tombstone] = []  # the hashes of the names that no stored label may hold
     buckets: list[Bucket] = [Bucket()]  # by hash of the path
     indexing: Indexing | None = None
     embedder: str | None = None  # the one that made the vectors
@@ -112,7 +118,7 @@ class ResultsManifest(Record):
         return (part for bucket in self.buckets for part in (*bucket.parts, *bucket.absent))
 
     def files(self) -> set[str]:
-        files = [self.decisions, *(entry.file for entry in self.changes)]
+        files = [self.decisions, self.aliases, *(entry.file for entry in self.changes)]
         files += [naming.people for naming in self.namings.values()]
         files += [file for part in self.parts() for file in part.files()]
         files += [stored.file for bucket in self.buckets for stored in bucket.embeddings]

@@ -15,6 +15,8 @@ from oneshot_dist.formats.results.columns import (
     MATCHES,
     as_mask,
     conformed,
+    has_names,
+    has_unread_metadata,
     is_among,
     paths_table,
 )
@@ -33,12 +35,15 @@ def write_file(root: Location, kind: str, table: pa.Table) -> StoredFile:
 def write_part(root: Location, rows: pa.Table) -> Part:
     """Stores some rows, of which there must be at least one, with any vectors that they have."""
     rows = conformed(rows, INDEXED_ROWS)
+    files = paths_table(rows)
     part = Part(
-        paths=write_file(root, "paths", paths_table(rows)),
+        paths=write_file(root, "paths", files),
         detections=write_file(root, "detections", rows.select(DETECTIONS.names)),
         matches=write_file(root, "matches", rows.select(MATCHES.names)),
         rows=len(rows),
         galleries=galleries_of(rows),
+        has_names=bool(has_names(rows).any()),
+        has_unread_metadata=bool(has_unread_metadata(files).any()),
     )
     write_index(root, part, rows, np.ones(len(rows), bool))
     return part

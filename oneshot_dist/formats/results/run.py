@@ -12,11 +12,16 @@ from oneshot_dist.errors import BusyError
 from oneshot_dist.files.storage import Location, map_threaded
 from oneshot_dist.formats.commit_log import CommitLog
 from oneshot_dist.formats.lease import leased
+from oneshot_dist.formats.model.aliases import current_aliases
 from oneshot_dist.formats.model.ownership import Owner, record_owner
+from oneshot_dist.formats.model.tombstones import Tombstones
 from oneshot_dist.formats.model.version import Model
+from oneshot_dist.formats.records import StoredFile
 from oneshot_dist.formats.results.bucket_tasks import update_buckets
 from oneshot_dist.formats.results.changes import differences, merge_notes
-from oneshot_dist.formats.results.erase import people_mentioned, scrub_results
+from oneshot_dist.formats.results.columns import ALIASES, is_among
+from oneshot_dist.formats.results.erase import people_mentioned, scrub_labels, scrub_results
+from oneshot_dist.formats.results.erased_names import remember_tombstones
 from oneshot_dist.formats.results.manifest import GallerySnapshot, ResultsManifest
 from oneshot_dist.formats.results.migration import migrate, needs_migration
 from oneshot_dist.formats.results.snapshot import Results
@@ -101,13 +106,25 @@ class Run:
             pending &= people_mentioned(self.results)
         if pending:
             scrub_results(self, sorted(pending), likeness={})
+        # A caption may name someone who was enrolled and erased without these results ever knowing of them.
+        if erased and remember_tombstones(self.results, Tombstones.read(model.root).all):
+            scrub_labels(self)
         record_owner(model, self.results.root, erased)
 
-    def adopt(self, model: Model, min_face: int | None = None) -> None:
-        """Applies a model version's names and threshold to old matches too, and notes what that changes."""
+    def adopt(
+        self, model: Model, min_face: int | None = None, caption_margins: list[float] | None = None
+    ) -> None:
+        """Applies a model version's names and threshold to old matches too, and notes what that changes.
+
+        Without `caption_margins`, those that the results have for this training stay.
+        """
         results, manifest, source = self.results, self.results.manifest, model.manifest
         self.admit(model)
         people = model.active_enrolments()
+        if caption_margins is None:
+            earlier = (naming for naming in manifest.namings.values() if naming.training == source.id)
+            caption_margins = next((naming.caption_margins for naming in earlier), [])
+        manifest.aliases = self._stored_aliases(model, people["person_id"])
         known = manifest.namings.pop(source.gallery, None)
         same = known and read_table(results.root, known.people).equals(people)
         manifest.namings[source.gallery] = GallerySnapshot(
@@ -120,12 +137,27 @@ class Run:
         for naming in manifest.namings.values():
             if naming.training == source.id:
                 naming.threshold, naming.review = source.threshold.value, source.threshold.review
+                naming.caption_margins = caption_margins
         manifest.min_face = manifest.min_face if min_face is None else min_face
         before = self._committed
         # The namings are compared as lists because their order counts: the last is current.
         same_namings = list(before.namings.items()) == list(manifest.namings.items())
-        if not same_namings or before.min_face != manifest.min_face:
+        if not same_namings or (before.min_face, before.aliases) != (manifest.min_face, manifest.aliases):
             self.rename_all()
+
+    def _stored_aliases(self, model: Model, active_ids: pa.ChunkedArray) -> StoredFile | None:
+        """Returns a table of the model's aliases, which is the stored one if they have not changed."""
+        rows = [
+            {"person_id": person_id, "name": name}
+            for person_id, names in current_aliases(model.manifest).items()
+            for name in names
+        ]
+        if not rows:
+            return None
+        aliases, stored = pa.Table.from_pylist(rows, ALIASES), self.results.manifest.aliases
+        aliases = aliases.filter(is_among(aliases["person_id"], active_ids))
+        is_same = stored and read_table(self.results.root, stored).equals(aliases)
+        return stored if is_same else self.results.write("aliases", aliases)
 
     def rename_all(self) -> None:
         """Commits a change to the namings or decisions, with a note of each tag that it changes."""

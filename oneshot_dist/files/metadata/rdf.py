@@ -1,5 +1,6 @@
 """Reads and builds the RDF/XML in which XMP is written."""
 
+from functools import cache
 from typing import Any
 
 from lxml import etree
@@ -14,6 +15,9 @@ OUR_NAMESPACES = {
 _NAMESPACES = OUR_NAMESPACES | {
     "x": "adobe:ns:meta/",
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
+    "dc": "http://purl.org/dc/elements/1.1/",
+    "exif": "http://ns.adobe.com/exif/1.0/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
     "xmpNote": "http://ns.adobe.com/xmp/note/",
     "MPRI": "http://ns.microsoft.com/photo/1.2/t/RegionInfo#",
     "MPReg": "http://ns.microsoft.com/photo/1.2/t/Region#",
@@ -48,7 +52,12 @@ def serialise(rdf: Element) -> bytes:
 
 
 def find(element: Element, path: str) -> Any:
-    return element.xpath(path, namespaces=_NAMESPACES)
+    return _compiled(path)(element)
+
+
+@cache
+def _compiled(path: str) -> etree.XPath:
+    return etree.XPath(path, namespaces=_NAMESPACES)
 
 
 def field(structure: Element, name: str) -> str:

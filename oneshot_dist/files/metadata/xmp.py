@@ -6,6 +6,8 @@ What this program writes is marked, so that it can be told from what people wrot
 - `oneshot:AddedNames` lists the names in `PersonInImage` that were not there before.
 - A region has a `oneshot:FaceId`, and a `oneshot:NameDigest` of the name that it was given. Once its name
   differs, a person has corrected it. It is then left alone, and has a `oneshot:CorrectedFaceId` instead.
+- `oneshot:AddedRegions` lists the name digest and the box of each of those regions. digiKam writes
+  all regions anew and drops their marks, but it keeps this list, by which they can still be told.
 - `oneshot:CopyDigest` covers what was copied from the photo's own metadata. While it matches, nobody has
   edited the sidecar.
 """
@@ -13,24 +15,29 @@ What this program writes is marked, so that it can be told from what people wrot
 import hashlib
 import re
 from collections.abc import Container
+from contextlib import suppress
 from typing import Self
 
-from oneshot_dist.commands.export import rdf
-from oneshot_dist.commands.export.rdf import Element, add_child, add_structure, field, find
-from oneshot_dist.commands.export.regions import (
+from oneshot_dist.files.metadata import rdf
+from oneshot_dist.files.metadata.fields import person_name
+from oneshot_dist.files.metadata.rdf import Element, add_child, add_structure, field, find
+from oneshot_dist.files.metadata.regions import (
     MWG_REGIONS,
     Face,
     Label,
+    is_same_face,
     mwg_area,
     read_labels,
-    same_name,
+    regions_with_labels,
     stored_area,
     stored_size,
 )
+from oneshot_dist.files.names import name_key
 
 OUR_ID = "urn:oneshot-dist:person:"
 _OUR_PEOPLE = f"*/Iptc4xmpExt:PersonInImageWDetails/*/rdf:li[.//rdf:li[starts-with(., '{OUR_ID}')]]"
 _OUR_REGIONS = f"{MWG_REGIONS}[.//oneshot:FaceId or .//@oneshot:FaceId]"
+_ADDED_REGIONS = "*/oneshot:AddedRegions/*/rdf:li"
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
@@ -38,9 +45,10 @@ _NOT_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 class Xmp:
     """One XMP document. Making one raises ValueError if the bytes are not XMP."""
 
-    def __init__(self, data: bytes | None = None) -> None:
-        self._data = data
-        self._rdf = rdf.parse(data or rdf.EMPTY)
+    def __init__(self, source: bytes | Element | None = None) -> None:
+        """An element that is given is edited in place."""
+        self._data = source if isinstance(source, bytes) else None
+        self._rdf = source if isinstance(source, Element) else rdf.parse(source or rdf.EMPTY)
         self._values = rdf.values(self._rdf)
         self._copy_digest = field(self._rdf, "oneshot:CopyDigest")
         self._removed_regions: dict[str, Element] = {}
@@ -57,6 +65,12 @@ class Xmp:
     def labels(self, face: Face) -> list[Label]:
         """Returns the face regions. Call `remove_ours` first, so that they are other people's."""
         return list(read_labels(self._rdf, face))
+
+    def remove_rewritten_regions(self) -> None:
+        """Removes the regions that this program wrote and another wrote again, unchanged but unmarked."""
+        rewritten = [region for mark in find(self._rdf, _ADDED_REGIONS) for region in self._marked_by(mark)]
+        for region in dict.fromkeys(rewritten):
+            find(region, "..")[0].remove(region)
 
     def is_only_ours(self) -> bool:
         """Returns whether all that is left is nothing, or an unedited copy of the photo's own metadata."""
@@ -75,6 +89,7 @@ class Xmp:
         for person in find(self._rdf, _OUR_PEOPLE):
             rdf.remove_item(person)
         self._remove_added_names({name.text for name in find(self._rdf, "*/oneshot:AddedNames/*/rdf:li")})
+        self._remove_unused_marks()
         rdf.remove_field(self._rdf, "oneshot:CopyDigest")
 
     def remove_people(self, person_ids: Container[str], face_ids: Container[str]) -> None:
@@ -91,6 +106,7 @@ class Xmp:
             if name in names and (name not in namesakes or field(region, "oneshot:FaceId") in face_ids):
                 rdf.remove_item(region)
         self._remove_added_names(names - namesakes)
+        self._remove_unused_marks()
 
     def names_anyone(self) -> bool:
         return bool(self._written_names())
@@ -107,7 +123,7 @@ class Xmp:
 
         people = {face["person_id"]: _xml_name(face) for face in faces}
         for person_id, name in people.items():
-            if not any(same_name(name, item.text or "") for item in bag("Iptc4xmpExt:PersonInImage")):
+            if name_key(name) not in (name_key(item.text or "") for item in bag("Iptc4xmpExt:PersonInImage")):
                 add_child(bag("Iptc4xmpExt:PersonInImage"), "rdf:li", name)
                 add_child(bag("oneshot:AddedNames"), "rdf:li", name)
             details = add_structure(bag("Iptc4xmpExt:PersonInImageWDetails"), "rdf:li")
@@ -116,13 +132,15 @@ class Xmp:
             languages = add_child(add_child(details, "Iptc4xmpExt:PersonName"), "rdf:Alt")
             add_child(languages, "rdf:li", name).set(_LANGUAGE, "x-default")
         for face in needing_regions:
-            self._add_region(self._region_list(description, face), face)
+            mark = self._add_region(self._region_list(description, face), face)
+            add_child(bag("oneshot:AddedRegions"), "rdf:li", mark)
 
     def keep_boxes_of(self, earlier: Self) -> None:
         """Makes `add` draw each region where it was in that document, since someone may have moved it."""
         self._removed_regions = earlier._removed_regions
 
-    def _add_region(self, regions: Element, face: Face) -> None:
+    def _add_region(self, regions: Element, face: Face) -> str:
+        """Returns the region's entry for `oneshot:AddedRegions`."""
         name, earlier = _xml_name(face), self._removed_regions.get(face["face_id"])
         area = (None if earlier is None else mwg_area(earlier, stored_size(face))) or stored_area(face)
         region = add_structure(regions, "rdf:li", {"mwg-rs:Name": name, "mwg-rs:Type": "Face"})
@@ -130,6 +148,26 @@ class Xmp:
         add_structure(region, "mwg-rs:Area", sides | {"stArea:unit": "normalized"})
         marks = {"oneshot:FaceId": face["face_id"], "oneshot:NameDigest": _name_digest(name)}
         add_structure(region, "mwg-rs:Extensions", marks)
+        return " ".join([_name_digest(person_name(name)), *sides.values()])
+
+    def _marked_by(self, mark: Element) -> list[Element]:
+        """Returns the regions that have the name and the place of an entry of `oneshot:AddedRegions`."""
+        with suppress(ValueError):
+            digest, *sides = (mark.text or "").split()
+            x, y, width, height = map(float, sides)
+            return [
+                region
+                for region, label in regions_with_labels(self._rdf, (1, 1))
+                if label.area
+                and _name_digest(label.name) == digest
+                and is_same_face(label.area, (x, y, width, height))
+            ]
+        return []
+
+    def _remove_unused_marks(self) -> None:
+        for mark in find(self._rdf, _ADDED_REGIONS):
+            if not self._marked_by(mark):
+                rdf.remove_item(mark)
 
     def _region_list(self, description: Element, face: Face) -> Element:
         if found := find(self._rdf, "*/mwg-rs:Regions//mwg-rs:RegionList/*"):
