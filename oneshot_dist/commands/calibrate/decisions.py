@@ -69,7 +69,8 @@ def _tally(model: Model, results: Results) -> np.ndarray:
     for bucket in results.buckets:
         rows = results.read(bucket, DECIDING_COLUMNS).filter(is_of_model)
         rows = resolver.decide(rows.filter(resolver.is_nameable(rows)))
-        judged = rows.filter(pc.field("decision").isin(["confirmed", "rejected"]))
+        # Regions are no fair sample, since one that names a stranger neither confirms nor rejects anyone.
+        judged = rows.filter(pc.field("basis").isin(["review"]) | (pc.field("decision") == "rejected"))
         right = judged.filter(pc.equal(judged["person_id"], resolver.current(judged["candidate_id"])))
         counts += [
             np.histogram(faces["score"].to_numpy().clip(-1, 1), _EDGES)[0] for faces in (rows, right, judged)

@@ -13,6 +13,7 @@ Area = tuple[float, float, float, float]  # centre x and y, width and height, as
 MWG_REGIONS = ".//mwg-rs:RegionList/*/rdf:li"
 _MICROSOFT_REGIONS = ".//MPRI:Regions/*/rdf:li"
 _IPTC_REGIONS = ".//Iptc4xmpExt:ImageRegion/*/rdf:li"
+_WHOLE_PICTURE = 0.5, 0.5, 1.0, 1.0
 _SHAPE_TOLERANCE = 0.02  # Scaling a picture rounds its sides, which changes their ratio by less than this.
 
 
@@ -48,6 +49,8 @@ def pair_with_faces(labels: list[Label], faces: list[Face]) -> dict[int, Label]:
     places = list(map(stored_area, faces))
     candidates = []
     for label in labels:
+        if label.area == _WHOLE_PICTURE and len(faces) > 1:
+            continue  # Some phones write such a region, which says nothing about which face is meant.
         for area in filter(None, (label.upright_area, label.area)):
             distances = [
                 (math.dist(area[:2], place[:2]), number)
@@ -105,9 +108,7 @@ def labels_of_any_size(rdf: Element) -> list[Label]:
 
 def mwg_area(region: Element, size: tuple[float, float]) -> Area | None:
     area = _box([field(region, f"stArea:{side}") for side in "xywh"])
-    if field(region, "stArea:unit") == "pixel":
-        return _as_fractions(area, size)
-    return None if area == (0.5, 0.5, 1, 1) else area  # Some phones mark the whole picture as a face.
+    return _as_fractions(area, size) if field(region, "stArea:unit") == "pixel" else area
 
 
 def stored_size(face: Face) -> tuple[int, int]:

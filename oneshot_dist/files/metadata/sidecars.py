@@ -13,7 +13,6 @@ from oneshot_dist.errors import BadImageError
 from oneshot_dist.files.photos import is_photo_name, read_photo_file
 from oneshot_dist.files.storage import FileStatus, Location
 
-_EXTENSION = r"\.[^./]*$"
 _SUFFIX_LENGTH = len(".xmp")
 
 
@@ -23,7 +22,10 @@ def is_sidecar(paths: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def family(paths: pa.ChunkedArray) -> pa.ChunkedArray:
     """Returns a text that a photo shares with its sidecars, and with other files that could claim them."""
-    return pc.replace_substring_regex(paths, r"\.[^/]*$", "")
+    # This cuts at the first dot of the name. Splitting is several times as fast as a regular expression.
+    parts = pc.split_pattern(paths, "/", max_splits=1, reverse=True)
+    start = pc.list_element(pc.split_pattern(pc.list_element(parts, 1), ".", max_splits=1), 0)
+    return pc.binary_join_element_wise(pc.list_element(parts, 0), start, "/")
 
 
 def describe_sidecars(photos: pa.ChunkedArray, sidecars: pa.Table) -> pa.ChunkedArray:
@@ -38,14 +40,20 @@ def describe_sidecars(photos: pa.ChunkedArray, sidecars: pa.Table) -> pa.Chunked
     stamps = (sidecars[name].cast(pa.string()) for name in ("size", "stamp", "ctime"))
     lines = pc.binary_join_element_wise(suffixes, *stamps, "/")
 
-    stems = _stems(photos)
-    counts = _stems(photos.unique()).value_counts()
+    # Most photos have no sidecar, so the exact rules are applied only to those that may have one.
+    roughly_stems = pc.list_element(pc.split_pattern(photos, ".", max_splits=1, reverse=True), 0)
+    is_candidate = pc.or_(pc.is_in(photos, owners), pc.is_in(roughly_stems, owners))
+    candidates = photos.filter(is_candidate).unique()
+    split = [posixpath.splitext(path) for path in candidates.to_pylist()]
+    stems, extensions = (pa.array([parts[part] for parts in split], pa.string()) for part in (0, 1))
+
+    counts = stems.value_counts()
     shared_stems = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    is_not_adobes = pc.or_(pc.is_in(stems, shared_stems), pc.equal(stems, photos))
+    is_not_adobes = pc.or_(pc.is_in(stems, shared_stems), pc.equal(extensions, ""))
     adobes = pc.if_else(is_not_adobes, None, lines.take(pc.index_in(stems, owners)))
-    extensions = pc.replace_substring_regex(photos, rf"(?s)^.*?({_EXTENSION}|$)", r"\1", max_replacements=1)
-    own = pc.binary_join_element_wise(extensions, lines.take(pc.index_in(photos, owners)), "")
-    return pc.coalesce(pc.binary_join_element_wise(own, adobes, "\n"), own, adobes)
+    own = pc.binary_join_element_wise(extensions, lines.take(pc.index_in(candidates, owners)), "")
+    described = pc.coalesce(pc.binary_join_element_wise(own, adobes, "\n"), own, adobes)
+    return described.take(pc.index_in(photos, candidates))
 
 
 def sidecars_of(photo: Location) -> list[FileStatus]:
@@ -70,7 +78,3 @@ def read_sidecars(photo: str, description: str | None) -> tuple[list[bytes], boo
         except BadImageError as error:
             is_complete &= error.status != "unreadable"
     return contents, is_complete
-
-
-def _stems(paths: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    return pc.replace_substring_regex(paths, _EXTENSION, "")
