@@ -61,7 +61,7 @@ def find_unread(results: Results, to_search: Spill, budget: int, unread: Spill) 
 
 def relabel_files(run: Run, model: Model, unread: Spill, counts: Counts, end: float) -> set[int]:
     """Reads and commits the files' labels until the monotonic time `end`. Returns the buckets it changed."""
-    results, changed, failed = run.results, set(), 0
+    results, changed, failed = run.results, set[int](), 0
     if not unread.rows:
         return changed
     shared = NameResolver(results), Redactor(results)
