@@ -14,7 +14,7 @@ from oneshot_dist.errors import OneShotError
 from oneshot_dist.files.spreadsheet import write_csv
 from oneshot_dist.files.storage import Location
 from oneshot_dist.formats.results.bucket_tasks import map_buckets
-from oneshot_dist.formats.results.columns import INDEXED_ROWS, as_mask, joined, run_bounds
+from oneshot_dist.formats.results.columns import INDEXED_ROWS, as_mask, is_among, joined, run_bounds
 from oneshot_dist.formats.results.groups import save_groups
 from oneshot_dist.formats.results.index import decode_vectors
 from oneshot_dist.formats.results.snapshot import Results
@@ -92,7 +92,9 @@ def _unnamed_in_bucket(results: Results, bucket: int, resolver: NameResolver) ->
         {"image": joined(named["path"], named["member"]), "name": resolver.names(named["person_id"])}
     )
     named = named.group_by("image", use_threads=False).aggregate([("name", "list")])
-    rows = rows.filter(as_mask(rows["face_id"].is_valid()) & ~is_named & resolver.is_nameable(rows))
+    # A human took the name off a face whose region has none, so it must not come back through a group.
+    is_wanted = as_mask(rows["face_id"].is_valid()) & ~is_named & ~is_among(rows["region_name"], [""])
+    rows = rows.filter(is_wanted & resolver.is_nameable(rows))
     others = named["name_list"].take(pc.index_in(joined(rows["path"], rows["member"]), named["image"]))
     return rows.append_column("others", others).select([*_PLACE, *_LABELS, "vector"])
 

@@ -63,7 +63,7 @@ def _survey_bucket(
     rows = resolver.decide(results.read(bucket, INDEXED_ROWS.names))
     is_confirmed, is_nameable = is_among(rows["decision"], ["confirmed"]), resolver.is_nameable(rows)
     rows = rows.append_column("confirmed", [is_confirmed])
-    rows = rows.append_column("reviewed", [is_confirmed & is_among(rows["face_id"], resolver.decided_ids)])
+    rows = rows.append_column("reviewed", [is_among(rows["basis"], ["review"])])
     # A face that was scored before anything was learnt has only the one score.
     scores = pc.coalesce(rows["labelled_score"], rows["score"]).to_numpy()
     is_sure = is_nameable & is_among(rows["decision"], ["named"]) & (scores >= levels.sure)
