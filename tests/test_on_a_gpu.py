@@ -1,9 +1,11 @@
 """Each command gives on a GPU what it gives on the CPU. Without a GPU, they run on the pretend device."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import av
 import numpy as np
@@ -23,7 +25,10 @@ def on_both_devices(commands_for, folder):
     file = folder / "commands.json"
     file.write_text(json.dumps(commands_for("cuda"), default=str))
     pretence = [] if torch.cuda.is_available() else ["tests.support.pretend_cuda"]
-    subprocess.run([sys.executable, "-m", *pretence, "tests.support.run_commands", file], check=True)
+    # Ray's workers install the device before they are given the driver's search path.
+    from_checkout = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-m", *pretence, "tests.support.run_commands", file]
+    subprocess.run(command, env=from_checkout, check=True)
     on_cpu = {name: summary_of(arguments) for name, arguments in commands_for("cpu").items()}
     return json.loads(file.read_text()), on_cpu
 

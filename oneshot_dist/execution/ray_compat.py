@@ -236,6 +236,15 @@ class DataStream:
             self._outputs.put(error)
 
 
+def actor_restarts() -> dict[str, int]:
+    """Returns how often each of this job's actors has been restarted. The public API needs a dashboard."""
+    import ray
+    from ray._private import state
+
+    job = ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
+    return {actor: facts["NumRestarts"] for actor, facts in state.actors(job_id=job).items()}
+
+
 @functools.cache
 def _drop_cluster_services() -> None:
     """Spares an embedded Ray three actors that take longer to start than a job's own.

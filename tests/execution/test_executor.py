@@ -17,7 +17,7 @@ from oneshot_dist.errors import BadSourceError, OutageError, WorkerBugError, Wor
 from oneshot_dist.execution import executor as executor_module
 from oneshot_dist.execution import ray_compat, tasks
 from oneshot_dist.execution.executor import Crash, Executor, map_tasks
-from oneshot_dist.execution.workers import blame, faults
+from oneshot_dist.execution.workers import actors, blame, faults
 from tests.execution.stand_ins import block, fail_once, stage
 from tests.support.servers import eventually
 
@@ -195,3 +195,15 @@ for _ in Executor.choose(True).map([stage("held", folder)], [block("a")], finish
 """
     # This returns only once the child, which shares the pipes, has gone too.
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, timeout=60)
+
+
+def test_workers_that_die_before_they_run_our_code_stop_the_run(monkeypatch):
+    class Stillborn(actors.StageActor):
+        def __init__(self, *_):
+            os._exit(1)
+
+    monkeypatch.setattr(actors, "StageActor", Stillborn)
+    monkeypatch.setattr(actors, "_RESTART_CHECK_SECONDS", 1)
+    monkeypatch.setattr(actors, "_RESTARTS_TO_STOP", 2)
+    with pytest.raises(WorkerLostError, match="as they start"):
+        list(Executor.choose(is_small=False).map([FUSSY], [block("a")]))

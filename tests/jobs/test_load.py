@@ -52,7 +52,8 @@ def test_a_wrong_spec_names_the_file_and_the_cause(text, cause, tmp_path):
 
 @pytest.mark.parametrize("file", sorted((PROJECT / "jobs").glob("*.yaml")), ids=lambda file: file.name)
 def test_shipped_specs_are_valid(file):
-    assert file.name.startswith(build_spec(read_job_file(str(file))).job)
+    spec = build_spec(read_job_file(str(file)))
+    assert file.name.startswith((spec.job, getattr(spec, "steps", [spec])[0].job))
 
 
 @pytest.mark.parametrize(

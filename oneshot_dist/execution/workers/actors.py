@@ -8,8 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from oneshot_dist.errors import WorkerLostError
 from oneshot_dist.execution.cluster import is_embedded, this_node
-from oneshot_dist.execution.ray_compat import DataStream, as_block, from_block
+from oneshot_dist.execution.ray_compat import DataStream, actor_restarts, as_block, from_block
 from oneshot_dist.execution.signals import signals_deferred
 from oneshot_dist.execution.workers import faults
 from oneshot_dist.execution.workers.faults import Retries
@@ -31,6 +32,7 @@ from oneshot_dist.messages import notice
 _REQUESTS_AN_ACTOR = 3
 _POLL_SECONDS = 1
 _STALL_SECONDS = 20
+_RESTART_CHECK_SECONDS, _RESTARTS_TO_STOP = 10, 8
 
 
 class RayWorkers:
@@ -52,6 +54,8 @@ class RayWorkers:
         self._ledger = ledger(Ledger).remote()
         self._notices = self._ledger.take_notices.remote()
         self._unanswered: dict[int, bytes] = {}
+        self._last_checked = time.monotonic()
+        self._restarts_before_silence: dict[str, int] | None = None
         self._start_stream()
 
     def _start_stream(self) -> None:
@@ -92,11 +96,23 @@ class RayWorkers:
         if packed is not None or not self._stream.is_restarting_actors():
             self._last_healthy = time.monotonic()
         if packed is None:
+            self._require_workers_to_start()
             self._restart_if_stalled()
             return None
+        self._last_checked, self._restarts_before_silence = time.monotonic(), None
         reply = pickle.loads(packed)
         del self._unanswered[reply.number]
         return reply
+
+    def _require_workers_to_start(self) -> None:
+        """A process that dies before it runs our code reports nothing, and Ray would restart it for ever."""
+        if time.monotonic() - self._last_checked < _RESTART_CHECK_SECONDS:
+            return
+        self._last_checked, restarts = time.monotonic(), actor_restarts()
+        if (before := self._restarts_before_silence) is None:
+            self._restarts_before_silence = restarts
+        elif any(count - before.get(actor, 0) >= _RESTARTS_TO_STOP for actor, count in restarts.items()):
+            raise WorkerLostError("workers keep dying as they start; Ray's logs on their nodes say why")
 
     def _restart_if_stalled(self) -> None:
         """Ray resends a request only to its own actor, for which the nodes that are left may have no room."""
