@@ -92,14 +92,14 @@ def test_a_crop_has_no_quality(gallery):
     assert (face.decision, face.quality) == ("named", None)
 
 
-def test_a_confirmation_names_a_poor_face_and_quality_is_the_last_column(poisoned, real, tmp_path):
+def test_a_confirmation_names_a_poor_face_and_its_quality_is_exported(poisoned, real, tmp_path):
     results = shutil.copytree(poisoned.results, tmp_path / "results")
     poor = next(row for row in poisoned.rows if row["path"].endswith("/blur7.jpg"))
     (tmp_path / "said.csv").write_text(f"face_id,decision,person\n{poor['face_id']},yes,{real.people[1]}")
     oneshot("review", "import", poisoned.model, results, tmp_path / "said.csv")
     oneshot("export", results, "--out", tmp_path / "tags.csv")
     row = next(row for row in read_csv(tmp_path / "tags.csv") if row["face_id"] == poor["face_id"])
-    assert (row["decision"], row["person"], list(row)[-1]) == ("confirmed", real.people[1], "quality")
+    assert (row["decision"], row["person"]) == ("confirmed", real.people[1]) and float(row["quality"]) < 0.5
 
 
 def test_faces_stored_without_quality_keep_their_names_until_they_are_scored_again(poisoned, real, tmp_path):
