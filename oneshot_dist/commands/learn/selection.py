@@ -102,9 +102,9 @@ class Selection:
         candidates, offered = self._with_classes(self._found.candidates.to_pylist()), []
         known = {view["face_id"] for views in by_person.values() for view in views}
         for person_id, faces in groupby(candidates, lambda face: face["person_id"]):
-            views = by_person[person_id]
-            room = self._most - sum(bool(view["vector"]) for view in views)
-            room_if_confirmed = self._most - sum(bool(view["vector"]) and view["confirmed"] for view in views)
+            used = list(filter(_is_used, by_person[person_id]))
+            room = self._most - len(used)
+            room_if_confirmed = self._most - sum(view["confirmed"] for view in used)
             for face in faces:
                 if face["confirmed"]:
                     is_wanted = room_if_confirmed > 0
@@ -113,27 +113,25 @@ class Selection:
                     is_wanted = is_wanted and not self._has_look_alike(face, _SURE_SHARE_TO_GAIN)
                 if is_wanted and face["face_id"] not in known and _key(face) not in rejected:
                     offered.append(face | {"results": self._results_id, "was_read": not face["vector"]})
-                    room, room_if_confirmed = (
-                        room - (not face["vector"]),
-                        room_if_confirmed - (not face["vector"]),
-                    )
+                    if not face["vector"]:  # Only a face whose photo must be read takes up room here.
+                        room -= 1
+                        room_if_confirmed -= 1
         return offered
 
     def _consider(self, view: View, score: float, views: list[View], photos: Tensor) -> None:
         """Adds the view to a person's, if it is good enough and unlike their views and labelled `photos`."""
         evidence = self._model.manifest.threshold.evidence
-        used = [other for other in views if other["vector"]]
+        used = list(filter(_is_used, views))
         matches = [other for other in used if not other["confirmed"]]
         if len(used) >= self._most and not (view["confirmed"] and matches):
             return
         # A reviewer saw the face beside the person's photo, but a name in a file may be on the wrong face.
-        least = (
-            -np.inf
-            if view["reviewed"]
-            else evidence.unlike
-            if view["confirmed"]
-            else self._levels.sure - _ROUNDING
-        )
+        if view["reviewed"]:
+            least = -np.inf
+        elif view["confirmed"]:
+            least = evidence.unlike
+        else:
+            least = self._levels.sure - _ROUNDING
         vectors = unit_vectors(pa.array([view["vector"], *(other["vector"] for other in used)]))
         is_duplicate = bool((torch.cat([photos, vectors[1:]]) @ vectors[0] >= evidence.duplicate).any())
         if score < least or is_duplicate:
